@@ -1,0 +1,1 @@
+"""The protocols, results, linear maps and input checks that every layer shares."""

@@ -1,0 +1,97 @@
+"""Input checks. Bad concrete values raise; bad traced values become a status."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike
+
+
+def is_false(condition: ArrayLike) -> bool:
+    """Whether a condition is known to fail. One traced by `jit` or `vmap` is not known."""
+    try:
+        return not condition
+    except jax.errors.ConcretizationTypeError:
+        return False
+
+
+def require(condition: Any, message: str) -> Any:
+    """Raises if `condition` is known to fail. Returns it, so that a traced one can be kept."""
+    if is_false(condition):
+        raise ValueError(message)
+    return condition
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy for concrete values, so that a check on them stays concrete inside `jit`."""
+    return jnp if any(isinstance(value, jax.core.Tracer) for value in values) else np
+
+
+def float_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype to compute in: floats keep theirs, from float32 up; others take the default."""
+    if jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize <= 4:
+        return np.dtype(np.float32)
+    return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def as_real_array(name: str, value: Any, ndim: int) -> Any:
+    """A non-empty NumPy or JAX array of real numbers, still in the caller's dtype."""
+    if not isinstance(value, jax.Array | np.ndarray):
+        try:
+            value = namespace(*jax.tree.leaves(value)).asarray(value)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"`{name}` is not a rectangular array of numbers.") from error
+    if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise ValueError(f"`{name}` has masked entries; fill them in.")
+        value = np.asarray(value)
+    check_real(name, value.dtype)
+    check_shape(name, value.shape, ndim)
+    return value
+
+
+def check_real(name: str, dtype: DTypeLike) -> None:
+    if not any(jnp.issubdtype(dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise TypeError(f"`{name}` must hold real numbers; got dtype {dtype}.")
+
+
+def check_shape(name: str, shape: tuple[int, ...], ndim: int) -> None:
+    if len(shape) != ndim:
+        kind = ("a single number", "a vector", "a matrix")[ndim]
+        advice = " Use `jax.vmap` for a batch." if len(shape) > ndim else ""
+        raise ValueError(f"`{name}` must be {kind}; got shape {shape}.{advice}")
+    if 0 in shape:
+        raise ValueError(f"`{name}` must not be empty; got shape {shape}.")
+
+
+def as_scalar(name: str, value: Any) -> float | Array:
+    """A real number: a Python float, which takes on the data's dtype, or a JAX scalar."""
+    value = as_real_array(name, value, ndim=0)
+    return value if isinstance(value, jax.Array) else float(value)
+
+
+def is_nonnegative(value: Any) -> Any:
+    """Whether a number is finite and at least zero."""
+    xp = namespace(value)
+    return xp.isfinite(value) & (xp.asarray(value) >= 0)
+
+
+def as_nonnegative(name: str, value: Any) -> float | Array:
+    value = as_scalar(name, value)
+    if is_false(is_nonnegative(value)):
+        raise ValueError(f"`{name}` must be finite and not negative; got {value}.")
+    return value
+
+
+def as_count(name: str, value: Any, least: int = 0) -> int:
+    """A concrete whole number that fits a 32-bit counter."""
+    try:
+        count = operator.index(value)
+    except TypeError as error:
+        raise TypeError(f"`{name}` must be a concrete integer; got {value!r}.") from error
+    if not least <= count < 2**31:
+        raise ValueError(f"`{name}` must be from {least} to {2**31 - 1}; got {count}.")
+    return count

@@ -1,0 +1,51 @@
+"""`jit` for functions of problems and solvers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+
+
+def compiled(fn: Callable[Params, Result]) -> Callable[Params, Result]:
+    """Compiles `fn` with arrays and Python floats traced and all other leaves static.
+
+    `eqx.filter_jit` would compile again for each new float.
+    """
+
+    def on_leaves(traced: list[Any], static: _Static) -> tuple[list[Any], _Static]:
+        args, kwargs = _join(traced, static)
+        return _split(fn(*args, **kwargs))
+
+    on_leaves.__name__ = fn.__name__
+    jitted = jax.jit(on_leaves)
+
+    @functools.wraps(fn)
+    def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+        return _join(*jitted(*_split((args, kwargs))))
+
+    return call
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    leaves: tuple[Any, ...]
+    structure: Any
+
+
+def _split(tree: Any) -> tuple[list[Any], _Static]:
+    leaves, structure = jax.tree.flatten(tree)
+    traced = [leaf if isinstance(leaf, float) or eqx.is_array(leaf) else None for leaf in leaves]
+    static = tuple(leaf if t is None else None for leaf, t in zip(leaves, traced, strict=True))
+    return traced, _Static(static, structure)
+
+
+def _join(traced: list[Any], static: _Static) -> Any:
+    leaves = [s if t is None else t for t, s in zip(traced, static.leaves, strict=True)]
+    return jax.tree.unflatten(static.structure, leaves)

@@ -1,0 +1,100 @@
+"""The problem protocol: a problem knows what an answer is."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from .solution import Solution
+from .status import Status
+
+Point = tuple[PyTree, PyTree]
+
+
+class Assessment(NamedTuple):
+    """What the driver needs to know about a point to decide whether to stop.
+
+    Attributes:
+        gap: The certificate.
+        scale: What `rtol` multiplies.
+        floor: The rounding error of `gap`.
+        error: At least `gap`, and in its units. The driver steps until this is small too, which
+            matters where the gap is only quadratic in the distance to the solution.
+        verdict: `Status.infeasible` or `Status.unbounded` where the point is a ray that proves it.
+    """
+
+    gap: Array
+    scale: Array
+    floor: Array
+    error: Array
+    verdict: Status = Status.max_steps_reached
+
+
+class Problem(eqx.Module):
+    """Data, a start `(x0, y0)`, a certificate and an optimality condition.
+
+    A subclass writes `certify` and `optimality`. The other methods have defaults.
+    """
+
+    x0: eqx.AbstractVar[PyTree]
+    y0: eqx.AbstractVar[PyTree]
+    solution_type: ClassVar[type[Solution]] = Solution
+
+    @abc.abstractmethod
+    def certify(self, x: PyTree, y: PyTree) -> tuple[Array, Array]:
+        """The value at a point, and a gap that is zero only at a solution."""
+
+    @abc.abstractmethod
+    def optimality(self, x: PyTree, y: PyTree) -> Point:
+        """A residual, shaped like `(x, y)`, that is zero at a solution. `solve` derives it."""
+
+    def assess(self, x: PyTree, y: PyTree) -> Assessment:
+        """The certificate with its scale and its rounding error."""
+        _, gap = self.certify(x, y)
+        one = jnp.ones_like(gap)
+        return Assessment(gap, scale=one, floor=jnp.finfo(gap.dtype).eps * one, error=gap)
+
+    def lagrangian(self, x: PyTree, y: PyTree) -> Array:
+        """A function that equals the value at a solution and is stationary there."""
+        return self.certify(x, y)[0]
+
+    def units(self, x: PyTree, y: PyTree) -> Point:
+        """The unit of each variable in the derivative's linear solve. Zero holds it fixed."""
+        return jax.tree.map(jnp.ones_like, (x, y))
+
+    def polish(self, x: PyTree, y: PyTree) -> Point:
+        """A cheap clean-up that `solve` applies to each candidate. It leaves solutions alone."""
+        return x, y
+
+    def first_guess(self) -> Point:
+        """The point that `solve` checks before it takes a step."""
+        return self.x0, self.y0
+
+    def extras(self, x: PyTree, y: PyTree) -> dict[str, Any]:
+        """The fields that `solution_type` adds to `Solution`."""
+        return {}
+
+    def is_valid(self) -> Array:
+        """Whether the data, which may be traced, is acceptable."""
+        leaves = jax.tree.leaves(eqx.filter(self, eqx.is_inexact_array))
+        return jnp.array([~jnp.isnan(leaf).any() for leaf in leaves], bool).all()
+
+    def with_start(self, x: PyTree, y: PyTree) -> Self:
+        """The same problem, started from another point."""
+        return eqx.tree_at(lambda p: (p.x0, p.y0), self, (x, y), is_leaf=lambda n: n is None)
+
+    def with_batch(self, batch: PyTree) -> Self:
+        """The problem that one step of `run(..., batches=...)` sees."""
+        if not hasattr(self, "args"):
+            raise TypeError(f"`batches` replaces `args`, and a {type(self).__name__} has none.")
+        return eqx.tree_at(lambda p: p.args, self, batch, is_leaf=lambda n: n is None)
+
+
+def check_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(
+            f"`problem` must be a problem such as `MatrixGame(A)`; got {type(problem).__name__}."
+        )

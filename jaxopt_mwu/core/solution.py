@@ -1,0 +1,83 @@
+"""What `solve` and `run` return, and what `solve` raises."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from .status import Status
+
+
+class Solution(eqx.Module):
+    """A point with its evidence.
+
+    Attributes:
+        x, y: The point. `y` is `None` for a problem with one block of variables.
+        value: The objective there.
+        gap: The certificate there. It bounds the error of `value`.
+        tolerance: The bound that `gap` was held to.
+        status: How the computation ended.
+        success: Whether `gap <= tolerance`.
+        num_steps: The steps taken.
+        stats: The solver's own counts.
+        state: The solver's last state; `run(..., state=state)` goes on from it.
+        trace: What `run(..., trace_every=k)` recorded, or `None`.
+    """
+
+    x: PyTree
+    y: PyTree
+    value: Array
+    gap: Array
+    tolerance: Array
+    status: Status
+    success: Array
+    num_steps: Array
+    stats: dict[str, Any]
+    state: PyTree
+    trace: PyTree
+
+    def __repr__(self) -> str:
+        shown = ["value", "gap", "tolerance", "num_steps", "x"] + ["y"] * (self.y is not None)
+        lines = [f"  {name:<9} = {_summary(getattr(self, name))}" for name in shown]
+        return "\n".join([f"{type(self).__name__}: {_outcome(self)}", *lines])
+
+
+class SolveError(RuntimeError):
+    """A `solve` that failed. `solution` holds the best point found, with its true gap."""
+
+    def __init__(self, solution: Solution) -> None:
+        super().__init__(solution)
+        self.solution = solution
+
+    def __str__(self) -> str:
+        found = self.solution
+        return (
+            f"{Status[found.status]} After {found.num_steps} steps the gap is "
+            f"{_summary(found.gap)} and the tolerance {_summary(found.tolerance)}. The best point "
+            "is in this error's `solution`; `strict=False` returns it instead of raising."
+        )
+
+
+def _is_concrete(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray | np.generic) and not isinstance(
+        value, jax.core.Tracer
+    )
+
+
+def _summary(value: Any) -> str:
+    if not _is_concrete(value):
+        return eqx.tree_pformat(value)
+    text = np.array2string(
+        np.asarray(value), threshold=8, edgeitems=3, formatter={"float_kind": "{:.6g}".format}
+    )
+    return " ".join(text.split())
+
+
+def _outcome(solution: Solution) -> str:
+    if not _is_concrete(solution.success):
+        return "traced"
+    if solution.success.ndim == 0:
+        return Status[solution.status]
+    return f"{solution.success.sum()} of {solution.success.size} converged."

@@ -1,0 +1,86 @@
+"""The solver protocol: a solver knows one step."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from .problem import Point
+from .step_size import is_valid_step_size
+
+
+class Stopping(NamedTuple):
+    """What `solve` assumes for a solver when the caller does not say.
+
+    Attributes:
+        rtol: A tolerance that the solver reaches on ordinary problems.
+        max_steps: The budget.
+        check_every: The steps between two certificates.
+        to_floor: Go on past `rtol` to the rounding floor, which costs this solver little.
+    """
+
+    rtol: ArrayLike = 1e-4
+    max_steps: int = 100_000
+    check_every: int = 16
+    to_floor: bool = False
+
+
+class Solver(eqx.Module):
+    """Settings, with pure functions over a state. A subclass writes `init`, `step` and `point`."""
+
+    @abc.abstractmethod
+    def init(self, problem: Any, key: PRNGKeyArray | None = None) -> PyTree:
+        """The state at `(problem.x0, problem.y0)`, with the shapes and dtypes that `step` keeps."""
+
+    @abc.abstractmethod
+    def step(self, problem: Any, state: Any) -> PyTree:
+        """The next state."""
+
+    @abc.abstractmethod
+    def point(self, problem: Any, state: Any) -> Point:
+        """The `(x, y)` that the method's guarantee covers."""
+
+    def stats(self, state: Any) -> dict[str, Any]:
+        """The solver's own counts."""
+        return {}
+
+    def stopping(self, problem: Any) -> Stopping:
+        """The defaults of `solve` for this solver."""
+        return Stopping()
+
+    def is_valid(self) -> Array:
+        """Whether the settings, which may be traced, are acceptable."""
+        return jnp.asarray(is_valid_step_size(getattr(self, "step_size", None)))
+
+
+class _PlainSolver(Solver):
+    """Lends the defaults of `Solver` to a module that only has the methods."""
+
+    module: Any
+
+    def init(self, problem: Any, key: PRNGKeyArray | None = None) -> PyTree:
+        return self.module.init(problem, key=key)
+
+    def step(self, problem: Any, state: Any) -> PyTree:
+        return self.module.step(problem, state)
+
+    def point(self, problem: Any, state: Any) -> Point:
+        return self.module.point(problem, state)
+
+    def stats(self, state: Any) -> dict[str, Any]:
+        return self.module.stats(state) if hasattr(self.module, "stats") else {}
+
+
+def as_solver(solver: Any) -> Solver:
+    """Accepts any object with `init`, `step` and `point`."""
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, type):
+        raise TypeError(f"`solver` is a class; pass an instance, as in `{solver.__name__}()`.")
+    if not all(hasattr(solver, name) for name in ("init", "step", "point")):
+        raise TypeError(
+            f"`solver` needs the methods `init`, `step` and `point`; got {type(solver).__name__}."
+        )
+    return _PlainSolver(solver)

@@ -1,0 +1,23 @@
+"""How a computation ended."""
+
+import equinox as eqx
+
+
+class Status(eqx.Enumeration):
+    """Compare with `==`, also under `jit` and `vmap`. `Status[status]` is the message."""
+
+    converged = "The gap is within the tolerance."
+    max_steps_reached = (
+        "The steps ran out with the gap above the tolerance. Raise `max_steps`, loosen `rtol`, "
+        "leave the choice of solver to `solve`, or use float64."
+    )
+    diverged = (
+        "The iterates are no longer finite. Lower the step size or leave it to the solver, "
+        "or use float64."
+    )
+    invalid_input = (
+        "The data or a setting is NaN, infinite or out of range. Build the problem and the "
+        "solver outside `jit` and `vmap` to see which."
+    )
+    infeasible = "No point meets the constraints."
+    unbounded = "The objective improves without limit."

@@ -1,0 +1,102 @@
+"""Turns the point that the loop found into the differentiable fields of a solution."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from ..core.problem import Point, Problem
+from .defaults import Stage
+from .goal import Goal
+from .implicit import Implicit, implicit_outputs
+from .loop import iterate
+
+_REFINING_STEPS = 10_000
+_REFINING_GOAL = Goal(rtol=0.0, to_floor=True, floors=8.0)
+
+
+class Found(NamedTuple):
+    """A point, and how to treat its derivatives.
+
+    Attributes:
+        success: Whether the point is certified.
+        usable: Whether it has derivatives at all.
+        refiners: The solvers that sharpen a certified point first; none if it needs no more.
+    """
+
+    point: Point
+    success: Array
+    usable: Array
+    refiners: tuple[Stage, ...]
+    key: PRNGKeyArray | None
+    settings: Implicit
+    strict: bool
+
+
+def fields_at(problem: Problem, point: Point) -> dict[str, Any]:
+    x, y = point
+    return {"x": x, "y": y, "value": problem.lagrangian(x, y), **problem.extras(x, y)}
+
+
+def differentiable_fields(problem: Problem, found: Found) -> dict[str, Any]:
+    """`fields_at` the point, with the derivatives of the solution that it stands for."""
+    data, rest = eqx.partition(problem, eqx.is_inexact_array)
+    context, static = eqx.partition((rest, found), eqx.is_array)
+    return _fields(static, data, context)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _fields(static: Any, data: Problem, context: PyTree) -> dict[str, Any]:
+    rest, found = eqx.combine(context, static)
+    return fields_at(eqx.combine(_without_nan(data), rest), found.point)
+
+
+@_fields.defjvp
+def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    data, context = primals
+    rest, found = eqx.combine(context, static)
+    fields = _fields.fun(static, *lax.stop_gradient(primals))
+    data = _without_nan(data)
+    point, trusted = _refine(eqx.combine(lax.stop_gradient(data), rest), found)
+
+    def exact_fields(data: Problem) -> dict[str, Any]:
+        problem = eqx.combine(data, rest)
+        return implicit_outputs(problem, point, found.settings, trusted, found.strict)
+
+    exact, tangent = jax.jvp(exact_fields, (data,), (tangents[0],))
+    tangent = jax.tree.map(lambda t: jnp.where(found.usable, t, 0), tangent)
+    if found.strict:
+        # `where(ok, tangent, nan)` would transpose to a silent zero. This reaches every input.
+        everything = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(tangents[0]))
+        poison = jnp.where(found.usable, 0, jnp.nan) * everything
+        tangent = jax.tree.map(lambda t: t + poison.astype(t.dtype), tangent)
+    return _with_derivatives_of(exact, fields), tangent
+
+
+def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
+    """Solves on to the rounding floor: short of it the active set may be the wrong one."""
+    if not found.refiners:
+        return found.point, jnp.array(True)
+    budget = jnp.where(found.success, _REFINING_STEPS, 0).astype(jnp.int32)
+    problem = problem.with_start(*lax.stop_gradient(found.point))
+    best = iterate(problem, found.refiners, _REFINING_GOAL, budget, found.key).best
+    return best.point, best.is_settled | ~found.success
+
+
+@jax.custom_jvp
+def _with_derivatives_of(source: PyTree, values: PyTree) -> PyTree:
+    return values
+
+
+@_with_derivatives_of.defjvp
+def _with_derivatives_of_jvp(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
+    return _with_derivatives_of(*primals), tangents[0]
+
+
+def _without_nan(data: Problem) -> Problem:
+    # A zero cotangent times NaN data would spoil the sum over a batch.
+    return jax.tree.map(lambda leaf: jnp.where(jnp.isnan(leaf), 0, leaf), data)

@@ -1,0 +1,35 @@
+"""The entropy mirror map on the simplex, kept in the log domain."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ..core.summation import Sum
+
+
+def safe_log(p: Array) -> Array:
+    """`log(p)`, whose `-inf` at zero has the derivative zero."""
+    zero = p == 0
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, p)))
+
+
+def entropy(p: Array) -> Array:
+    """`-sum(p log p)`. Weights too small to count are left out, so derivatives stay finite."""
+    counts = p > jnp.finfo(p.dtype).tiny ** 0.4
+    return -jnp.sum(p * jnp.log(jnp.where(counts, p, 1)))
+
+
+def to_log_weights(p: Array) -> Sum:
+    """Log-weights are defined up to a constant. A weight that underflows can come back."""
+    return Sum.of(safe_log(p))
+
+
+def to_weights(log_weights: Sum) -> Array:
+    return jax.nn.softmax(log_weights.total)
+
+
+def entropic_step(log_weights: Sum, change: Array) -> Sum:
+    """Multiplies the weights by `exp(change)`, and keeps the greatest log-weight near zero."""
+    drift = lax.stop_gradient(jnp.max(log_weights.total + change))
+    return log_weights.add(change - drift)

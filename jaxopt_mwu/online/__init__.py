@@ -1,0 +1,1 @@
+"""Online learners, and `play` to run one."""

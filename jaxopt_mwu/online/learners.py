@@ -1,0 +1,163 @@
+"""Learners for prediction with expert advice."""
+
+import abc
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from ..core.checks import as_count, as_real_array, float_dtype, is_nonnegative, namespace, require
+from ..core.compiled import compiled
+from ..core.step_size import StepSize, as_step_size, step_size_at
+from ..core.summation import Sum
+from ..geometry.entropy import entropic_step, to_log_weights, to_weights
+
+
+class LearnerState(NamedTuple):
+    log_weights: Sum
+    round: Array
+
+    @classmethod
+    def of(cls, weights: Array) -> "LearnerState":
+        return cls(to_log_weights(weights), jnp.int32(0))
+
+
+class Learner(eqx.Module):
+    """Keeps a distribution over experts, and multiplies it by a factor after each loss.
+
+    Bad concrete input raises `ValueError`. Bad traced input turns the weights to NaN.
+    """
+
+    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
+    refusal: ClassVar[str]
+
+    def init(self, prior: Any, dtype: DTypeLike | None = None) -> LearnerState:
+        """The state before any loss, from a number of experts or their unnormalised weights."""
+        if isinstance(prior, int | np.integer):
+            prior = np.ones(as_count("prior", prior, least=1))
+        prior = as_real_array("prior", prior, ndim=1)
+        xp = namespace(prior)
+        prior = xp.asarray(prior)
+        valid = require(
+            is_nonnegative(prior).all() & (prior > 0).any(),
+            "`prior` must be finite and not negative, with at least one positive weight.",
+        )
+        dtype = dtype or float_dtype(prior.dtype)
+        return LearnerState.of(jnp.where(valid, prior / prior.max(), jnp.nan).astype(dtype))
+
+    def weights(self, state: LearnerState) -> Array:
+        """The distribution to play next."""
+        return to_weights(state.log_weights)
+
+    def update(self, state: LearnerState, loss: Any) -> LearnerState:
+        """The state after seeing one loss for each expert."""
+        loss, experts = as_real_array("loss", loss, ndim=1), state.log_weights.total
+        if loss.shape != experts.shape:
+            raise ValueError(f"`loss` has {len(loss)} entries for {len(experts)} experts.")
+        if self.step_size is None:
+            raise ValueError(
+                "`update` needs a `step_size`, since the best one depends on the number of rounds. "
+                "Give one, or use `play`, which sees all the losses."
+            )
+        state, valid = _checked_advance(self, state, loss)
+        require(valid, f"`loss` or the step size is out of range. {self.refusal}")
+        return state
+
+    def advance(self, state: LearnerState, loss: Array, step_size: Array) -> LearnerState:
+        """The update itself, unchecked. Solvers call this with their own step size."""
+        change = self.log_factors(state, loss, step_size)
+        return LearnerState(entropic_step(state.log_weights, change), state.round + 1)
+
+    @abc.abstractmethod
+    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
+        """The logarithm of each expert's factor, up to a constant."""
+
+    @abc.abstractmethod
+    def accepts(self, loss: Array, step_size: Array) -> Array:
+        """For each loss, whether the rule is defined there."""
+
+    @abc.abstractmethod
+    def default_step_size(self, losses: Array) -> Array:
+        """The step size that minimises the regret bound for a T x n array of losses."""
+
+
+class Hedge(Learner):
+    """Multiplies each weight by `exp(-step_size * loss)`.
+
+    Over T rounds with n experts, a uniform prior and losses in an interval of length B, the
+    regret is at most `ln(n) / step_size + step_size * T * B**2 / 8`. Without a `step_size`,
+    `play` takes `sqrt(8 ln(n) / T) / B`. A loss of `+inf` rules an expert out for good.
+
+    >>> learner = jm.Hedge(0.5)
+    >>> state = learner.update(learner.init(3), [1.0, 0.0, -1.0])
+    >>> [round(float(weight), 3) for weight in learner.weights(state)]
+    [0.186, 0.307, 0.506]
+    """
+
+    refusal = (
+        "Hedge takes no NaN and no -inf, needs a finite loss for some expert that still has "
+        "weight, and needs a step size that is finite and not negative."
+    )
+
+    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
+        # Only differences count; taking them first keeps their digits.
+        alive = state.log_weights.total > -jnp.inf
+        least = lax.stop_gradient(jnp.min(jnp.where(alive, loss, jnp.inf)))
+        ruled_out = loss == jnp.inf
+        change = -step_size * jnp.where(ruled_out | ~alive, 0, loss - least)
+        return jnp.where(ruled_out, -jnp.inf, change)
+
+    def accepts(self, loss: Array, step_size: Array) -> Array:
+        return loss > -jnp.inf
+
+    def default_step_size(self, losses: Array) -> Array:
+        rounds, experts = losses.shape
+        highest = jnp.max(losses, where=jnp.isfinite(losses), initial=-jnp.inf)
+        length = highest - losses.min()
+        return math.sqrt(8 * math.log(experts) / rounds) / jnp.where(length > 0, length, 1)
+
+
+class MultiplicativeWeights(Learner):
+    """Multiplies each weight by `1 - step_size * loss`.
+
+    With n experts, a uniform prior, losses in [-1, 1] and `step_size <= 1/2`, the regret against
+    each expert is at most `ln(n) / step_size + step_size * sum(its losses**2)`. Without a
+    `step_size`, `play` takes `min(1/2, sqrt(ln(n) / T))`, divided by the largest loss if that
+    is above 1. For gains, pass their negatives.
+
+    >>> learner = jm.MultiplicativeWeights(0.5)
+    >>> state = learner.update(learner.init(3), [1.0, 0.0, -1.0])
+    >>> [round(float(weight), 3) for weight in learner.weights(state)]
+    [0.167, 0.333, 0.5]
+    """
+
+    refusal = (
+        "MultiplicativeWeights needs finite losses, a step size that is not negative, and "
+        "`step_size * loss < 1`. Scale the losses into [-1, 1], or use Hedge."
+    )
+
+    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
+        return jnp.log1p(-step_size * loss)
+
+    def accepts(self, loss: Array, step_size: Array) -> Array:
+        return jnp.isfinite(loss) & (step_size * loss < 1)
+
+    def default_step_size(self, losses: Array) -> Array:
+        rounds, experts = losses.shape
+        largest = jnp.maximum(1, jnp.abs(losses).max())
+        return min(0.5, math.sqrt(math.log(experts) / rounds)) / largest
+
+
+@compiled
+def _checked_advance(learner: Any, state: LearnerState, loss: Array) -> tuple[LearnerState, Array]:
+    dtype = state.log_weights.total.dtype
+    loss, step_size = loss.astype(dtype), step_size_at(learner.step_size, state.round, dtype)
+    (total, dropped), round_ = learner.advance(state, loss, step_size)
+    valid = learner.accepts(loss, step_size).all() & is_nonnegative(step_size)
+    valid &= jnp.isfinite(total.max())
+    return LearnerState(Sum(total * jnp.where(valid, 1, jnp.nan), dropped), round_), valid

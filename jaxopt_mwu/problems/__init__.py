@@ -1,0 +1,1 @@
+"""Problems: their data, certificates and optimality conditions."""

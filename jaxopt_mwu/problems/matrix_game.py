@@ -1,0 +1,207 @@
+"""Two-player zero-sum games."""
+
+import contextlib
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..core.batching import select, when
+from ..core.checks import as_scalar, is_false, namespace, require
+from ..core.compiled import compiled
+from ..core.linear_map import DenseMap, LinearMap
+from ..core.matrices import as_linear_map
+from ..core.problem import Assessment, Point, Problem
+from ..core.solution import Solution
+from ..geometry.entropy import entropy
+from .payoffs import Payoffs, cast_with_offset, normalize
+from .player import Player
+
+
+class GameSolution(Solution):
+    """Adds the logarithms of the strategies.
+
+    With a temperature they stay finite and differentiable where a weight has underflowed.
+    Without one they are `-inf` off the support.
+    """
+
+    log_x: Array
+    log_y: Array
+
+
+class MatrixGame(Problem):
+    """The row player `x` maximises `x'Ay` and the column player `y` minimises it.
+
+    Args:
+        A: The m x n payoffs: a nested list, a NumPy or JAX array, a SciPy sparse or BCOO matrix,
+            or a Lineax operator. They must be finite; rule a row out with -1e9, a column with 1e9.
+        temperature: A positive number, which may be traced. The objective becomes
+            `x'Ay + temperature * (H(x) - H(y))` for the entropy `H`, and the solution is the logit
+            quantal response equilibrium, which is unique and smooth in the payoffs.
+
+    The certificate is the duality gap: what the two players together would gain by each
+    switching to a best response.
+
+    >>> solution = jm.solve(jm.MatrixGame([[4, -1], [-2, 3]]))
+    >>> print(f"{solution.value:.4f} {solution.y[0]:.4f}")
+    1.0000 0.4000
+    """
+
+    payoffs: Payoffs
+    x0: Array
+    y0: Array
+    solution_type = GameSolution
+
+    def __init__(self, A: Any, *, temperature: Any = None) -> None:
+        matrix, offset = cast_with_offset(as_linear_map("A", A))
+        if temperature is not None:
+            temperature = as_scalar("temperature", temperature)
+            limits, value = np.finfo(matrix.dtype), namespace(temperature).asarray(temperature)
+            if is_false((value >= float(limits.tiny)) & (value <= float(limits.max))):
+                raise ValueError(
+                    f"`temperature` must be positive and finite in {matrix.dtype}; got "
+                    f"{temperature}. Leave it out for the exact game."
+                )
+        # Concrete data is checked now, even inside `jit`.
+        concrete = namespace(*jax.tree.leaves((matrix, temperature))) is np
+        with jax.ensure_compile_time_eval() if concrete else contextlib.nullcontext():
+            self.payoffs, self.x0, self.y0 = _prepare(matrix, offset, temperature)
+        require(
+            self.payoffs.valid,
+            "`A` has a NaN or infinite entry. To rule an action out, use -1e9 in its row or "
+            "1e9 in its column.",
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.payoffs.matrix.shape
+
+    @property
+    def A(self) -> Array | LinearMap:
+        """The payoffs in the caller's units: an array if they are dense, else a linear map."""
+        matrix, unit = self.payoffs.matrix, self.payoffs.unit
+        if isinstance(matrix, DenseMap):
+            return self.payoffs.offset + unit * matrix.matrix
+        return matrix.rescaled(1 / unit, np.inf)
+
+    @property
+    def temperature(self) -> Array | None:
+        temperature = self.payoffs.temperature
+        return None if temperature is None else temperature * self.payoffs.unit
+
+    def players(self, x: Array, y: Array) -> tuple[Player, Player]:
+        """Each player's view of a pair of strategies, in normalised units."""
+        matrix, temperature = self.payoffs.matrix, self.payoffs.temperature
+        if temperature is not None:
+            temperature = jnp.where(self.payoffs.valid, temperature, 1)
+        rows, columns = self.payoffs.downsides()
+        return (
+            Player(x, matrix @ y, rows, temperature),
+            Player(y, -(x @ matrix), columns, temperature),
+        )
+
+    def certify(self, x: Any, y: Any) -> tuple[Array, Array]:
+        """The value and the duality gap. The gap is infinite unless both are distributions."""
+        x, y = jnp.asarray(x, self.x0.dtype), jnp.asarray(y, self.x0.dtype)
+        if (x.shape, y.shape) != (self.x0.shape, self.y0.shape):
+            raise ValueError(f"`x`, `y` of shapes {x.shape}, {y.shape} do not fit {self.shape}.")
+        return self.lagrangian(x, y), self.payoffs.unit * self._gap(*self.players(x, y))
+
+    def lagrangian(self, x: Array, y: Array) -> Array:
+        value = jnp.sum(x * (self.payoffs.matrix @ y))
+        if self.payoffs.temperature is not None:
+            value += self.payoffs.temperature * (entropy(x) - entropy(y))
+        return self.payoffs.offset + self.payoffs.unit * value
+
+    def assess(self, x: Array, y: Array) -> Assessment:
+        payoffs, (row, column) = self.payoffs, self.players(x, y)
+        error = gap = self._gap(row, column)
+        if payoffs.temperature is not None:
+            error = jnp.maximum(gap, jnp.maximum(row.logit_error(), column.logit_error()))
+
+        def rounding_error() -> Array:
+            by_row, by_column = payoffs.matrix.magnitudes(x, y)
+            return row.rounding_error(by_row) + column.rounding_error(by_column)
+
+        # The floor costs two more passes over the matrix, and only counts once the gap is near it.
+        largest = jnp.maximum(payoffs.column_max.max(), -payoffs.row_min.min())
+        near = gap <= 64 * jnp.finfo(gap.dtype).eps * jnp.maximum(largest, 1)
+        floor = when(near, rounding_error, jnp.zeros_like(gap))
+        return Assessment(*(payoffs.unit * part for part in (gap, payoffs.scale, floor, error)))
+
+    def polish(self, x: Array, y: Array) -> Point:
+        x, y = _normalized(x), _normalized(y)
+        if self.payoffs.temperature is None:
+            return x, y
+        row, column = self.players(x, y)
+        return _normalized(row.polished()), _normalized(column.polished())
+
+    def first_guess(self) -> Point:
+        """A pure saddle point if there is one, and otherwise the start."""
+        if self.payoffs.temperature is not None:
+            return self.x0, self.y0
+        (m, n), dtype = self.shape, self.x0.dtype
+        safest_row = jax.nn.one_hot(self.payoffs.row_min.argmax(), m, dtype=dtype)
+        safest_column = jax.nn.one_hot(self.payoffs.column_max.argmin(), n, dtype=dtype)
+        return select(self.payoffs.scale == 0, (safest_row, safest_column), (self.x0, self.y0))
+
+    def units(self, x: Array, y: Array) -> Point:
+        row, column = self.players(x, y)
+        return row.units(), column.units()
+
+    def optimality(self, x: Array, y: Array) -> Point:
+        # Each player sees the other's strategy moved back onto the simplex. That keeps the sums
+        # apart from the gains, so that even a least-squares derivative leaves the sums at one.
+        x_units, y_units = self.units(x, y)
+        row, column = self.players(_onto_unit_sum(x, x_units), _onto_unit_sum(y, y_units))
+        return (
+            row._replace(strategy=x).stationarity(x_units),
+            column._replace(strategy=y).stationarity(y_units),
+        )
+
+    def extras(self, x: Array, y: Array) -> dict[str, Any]:
+        row, column = self.players(x, y)
+        return {"log_x": row.log_strategy(), "log_y": column.log_strategy()}
+
+    def is_valid(self) -> Array:
+        return self.payoffs.valid
+
+    def _gap(self, row: Player, column: Player) -> Array:
+        x, y = row.strategy, column.strategy
+        gap = jnp.maximum(row.regret() + column.regret(), 0) + self.payoffs.clipped_away(x, y)
+        return jnp.where(_is_off_simplex(x) | _is_off_simplex(y), jnp.inf, gap)
+
+
+def require_game(solver: eqx.Module, problem: Any, exact: bool = False) -> None:
+    """Refuses a problem that a game solver cannot take."""
+    name = type(solver).__name__
+    if not isinstance(problem, MatrixGame):
+        raise TypeError(f"{name} solves a MatrixGame; `problem` is a {type(problem).__name__}.")
+    if exact and problem.payoffs.temperature is not None:
+        raise ValueError(
+            f"{name} solves games without a `temperature`. Use OptimisticMWU or PathFollowing, "
+            "or leave the solver out."
+        )
+
+
+@compiled
+def _prepare(matrix: LinearMap, offset: Any, temperature: Any) -> tuple[Payoffs, Array, Array]:
+    x0, y0 = (jnp.full(size, 1 / size, matrix.dtype) for size in matrix.shape)
+    return normalize(matrix, offset, temperature), x0, y0
+
+
+def _normalized(weights: Array) -> Array:
+    weights = jnp.where(weights < 0, 0, weights)
+    return weights / weights.sum()
+
+
+def _onto_unit_sum(weights: Array, units: Array) -> Array:
+    return weights - units**2 * (weights.sum() - 1) / jnp.sum(units**2)
+
+
+def _is_off_simplex(weights: Array) -> Array:
+    # Float32 strategies may be certified against float64 payoffs, so allow for their rounding.
+    return (weights.min() < -1e-6) | (jnp.abs(weights.sum() - 1) > 1e-5)

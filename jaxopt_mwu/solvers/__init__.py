@@ -1,0 +1,1 @@
+"""Solvers: each knows one step."""

@@ -1,0 +1,1 @@
+"""Game solvers made of online learners."""
