@@ -1,10 +1,13 @@
 """Control flow that stays cheap, and LAPACK calls that stay safe, under `vmap`."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
@@ -13,6 +16,8 @@ Tree = TypeVar("Tree")
 
 # Above about twice this many operations jaxlib spreads a batched LAPACK call over its threads.
 _SERIAL_FLOPS = 100_000
+# A chunk of this much data leaves room in the cache for the arrays made from it.
+_CACHE_BYTES = 128 * 1024
 
 
 @custom_vmap
@@ -37,33 +42,62 @@ def when(condition: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree
     A batched `lax.cond` always runs both branches. This runs `compute` only if a member needs it.
     """
     needed = least_in_batch((~condition).astype(jnp.int32)) == 0
-    return lax.cond(needed, lambda: select(condition, compute(), otherwise), lambda: otherwise)
+    return lax.cond(
+        needed, lambda: lax.cond(condition, compute, lambda: otherwise), lambda: otherwise
+    )
 
 
-def in_chunks(fn: Callable[..., Array], flops: int) -> Callable[..., Array]:
-    """`fn`, mapped a few members at a time when it is batched on the CPU.
+def in_chunks(compute: Callable[[], Tree], flops: int | None = None) -> Tree:
+    """`compute()`, for a few members at a time when it is batched on the CPU.
 
-    In jaxlib 0.10 a large batched LAPACK call blocks a pool thread while it waits for the others,
-    so two independent calls can deadlock. `flops` is the cost of one member. The result has no
-    reverse-mode derivative.
+    For a loop, chunks that fit the cache are about twice as fast, and each waits only for its own
+    slowest member. For a LAPACK call, give the `flops` of one member: in jaxlib 0.10 a large batch
+    blocks a pool thread while it waits for the others, so that two such calls can deadlock.
+
+    The result has no reverse-mode derivative.
     """
-    chunk = 1 << max((_SERIAL_FLOPS // max(flops, 1)).bit_length() - 1, 0)
+    if flops is None:
+        # With several devices the batch may be sharded, and a map would gather it.
+        chunked = jax.default_backend() == "cpu" and jax.device_count() == 1
+    else:
+        chunked = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11, 2)
+    if not chunked:
+        return compute()
+    # `custom_vmap` must be handed every batched value, so turn the closure into arguments.
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    chunked_call = _chunked(lambda *args: jax.core.eval_jaxpr(traced.jaxpr, args), flops)
+    return jax.tree.unflatten(jax.tree.structure(shapes), chunked_call(*traced.consts))
 
-    def serially(*args: Array) -> Array:
-        return lax.map(lambda member: fn(*member), args, batch_size=chunk if chunk > 1 else None)
 
-    @custom_vmap
-    def over_batch(*args: Array) -> Array:
-        if len(args[0]) == 1:
-            return fn(*(arg[0] for arg in args))[None]
-        if len(args[0]) <= chunk:
-            return jax.vmap(fn)(*args)
-        return lax.platform_dependent(*args, cpu=serially, default=jax.vmap(fn))
+def _chunked(fn: Callable[..., Tree], flops: int | None) -> Callable[..., Tree]:
+    def rule(size: int, batched: Sequence[bool], *args: Array) -> tuple[Tree, Any]:
+        member_bytes = sum(a.nbytes for a, b in zip(args, batched, strict=True) if b) // max(size, 1)
+        fits = _SERIAL_FLOPS // max(flops, 1) if flops is not None else _CACHE_BYTES // max(member_bytes, 1)
+        mapped = functools.partial(_map, fn, size, batched, max(fits, 1))
+        outputs = _chunked(mapped, flops and flops * size)(*args)
+        return outputs, jax.tree.map(lambda _: True, outputs)
 
-    @over_batch.def_vmap
-    def merge_axes(size: int, batched: Sequence[bool], *args: Any) -> tuple[Array, bool]:
-        full = [a if b else lax.broadcast(a, (size,)) for a, b in zip(args, batched, strict=True)]
-        result = over_batch(*(lax.collapse(arg, 0, 2) for arg in full))
-        return result.reshape(*full[0].shape[:2], *result.shape[1:]), True
+    wrapped = custom_vmap(fn)
+    wrapped.def_vmap(rule)
+    return wrapped
 
-    return lambda *args: over_batch(*(arg[None] for arg in args))[0]
+
+def _map(fn: Callable[..., Tree], size: int, batched: Sequence[bool], fits: int, *args: Array) -> Tree:
+    """Like `lax.map`, but the chunks are all alike, so that `fn` compiles once."""
+    over_chunk = jax.vmap(fn, [0 if b else None for b in batched])
+    if size <= fits:
+        return over_chunk(*args)
+    # A divisor of the size needs no padding. Padding repeats the last member.
+    chunk = next((c for c in range(fits, fits // 2, -1) if size % c == 0), fits)
+    shape = (-(-size // chunk), chunk) if chunk > 1 else (size,)
+
+    def stacked(arg: Array) -> Array:
+        padded = arg[np.minimum(np.arange(math.prod(shape)), size - 1)] if size % chunk else arg
+        return padded.reshape(shape + arg.shape[1:])
+
+    def one_chunk(parts: list[Any]) -> Tree:
+        merged = (a if part is None else part for a, part in zip(args, parts, strict=True))
+        return (over_chunk if chunk > 1 else fn)(*merged)
+
+    outputs = lax.map(one_chunk, [stacked(a) if b else None for a, b in zip(args, batched, strict=True)])
+    return jax.tree.map(lambda out: lax.collapse(out, 0, len(shape))[:size], outputs)

@@ -15,8 +15,10 @@ _PROBES = 32
 
 
 def dot(a: Array, b: Array) -> Array:
-    """A product in full precision: the default on accelerators rounds to about 10 bits."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    """A product in full precision: by default a GPU rounds float32 factors to 10 bits."""
+    # `Precision.HIGHEST` means the same, but makes `A @ y` 18 times slower on the CPU in JAX 0.12.
+    single = jnp.result_type(a, b) == jnp.float32
+    return jnp.matmul(a, b, precision=lax.DotAlgorithmPreset.F32_F32_F32 if single else None)
 
 
 class LinearMap(eqx.Module):
@@ -157,7 +159,7 @@ class OperatorMap(LinearMap):
         return self._product(lambda v: self.operator.transpose().mv(v), x)
 
     def _product(self, apply: Callable[[Array], Array], vector: Array) -> Array:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("F32_F32_F32" if self.dtype == np.float32 else None):
             return apply(vector) / self.unit
 
     def magnitudes(self, x: Array, y: Array) -> tuple[Array, Array]:

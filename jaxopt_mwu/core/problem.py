@@ -52,7 +52,7 @@ class Problem(eqx.Module):
         """A residual, shaped like `(x, y)`, that is zero at a solution. `solve` derives it."""
 
     def assess(self, x: PyTree, y: PyTree) -> Assessment:
-        """The certificate with its scale and its rounding error."""
+        """The certificate of a polished point, with its scale and its rounding error."""
         _, gap = self.certify(x, y)
         one = jnp.ones_like(gap)
         return Assessment(gap, scale=one, floor=jnp.finfo(gap.dtype).eps * one, error=gap)

@@ -18,13 +18,14 @@ class Stopping(NamedTuple):
         rtol: A tolerance that the solver reaches on ordinary problems.
         max_steps: The budget.
         check_every: The steps between two certificates.
-        to_floor: Go on past `rtol` to the rounding floor, which costs this solver little.
+        aim: A tighter `rtol` to go on towards, for a solver that gets there at little cost. It
+            must be tight enough to tell the active set.
     """
 
     rtol: ArrayLike = 1e-4
     max_steps: int = 100_000
     check_every: int = 16
-    to_floor: bool = False
+    aim: float | None = None
 
 
 class Solver(eqx.Module):

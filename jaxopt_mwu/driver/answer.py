@@ -16,7 +16,7 @@ from .implicit import Implicit, implicit_outputs
 from .loop import iterate
 
 _REFINING_STEPS = 10_000
-_REFINING_GOAL = Goal(rtol=0.0, to_floor=True, floors=8.0)
+_REFINING_GOAL = Goal(rtol=0.0, aim=0.0, floors=8.0)
 
 
 class Found(NamedTuple):

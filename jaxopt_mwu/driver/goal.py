@@ -50,18 +50,18 @@ class Candidate(NamedTuple):
 class Goal(NamedTuple):
     """Accepts `gap <= atol + max(rtol * scale, floors * floor)`.
 
-    With `to_floor` the loop goes on from there towards the floor, as long as that still helps.
+    The loop goes on from there towards the tighter `rtol` in `aim`, as long as that still helps.
     """
 
     rtol: ArrayLike
     atol: ArrayLike = 0.0
-    to_floor: ArrayLike = False
+    aim: ArrayLike | None = None
     floors: ArrayLike = 1.0
 
     def check(self, problem: Problem, point: Point) -> Candidate:
         gap, scale, floor, error, verdict = problem.assess(*point)
         tolerance = self.atol + jnp.maximum(self.rtol * scale, self.floors * floor)
         tolerance = tolerance.astype(gap.dtype)
-        aim = jnp.where(self.to_floor, self.atol + floor, tolerance).astype(gap.dtype)
+        aim = tolerance if self.aim is None else self.atol + jnp.maximum(self.aim * scale, floor)
         resolution = jnp.finfo(gap.dtype).eps * scale
-        return Candidate(point, gap, error, tolerance, aim, resolution, verdict)
+        return Candidate(point, gap, error, tolerance, aim.astype(gap.dtype), resolution, verdict)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
+from ..core.batching import in_chunks
 from ..core.checks import as_count, as_nonnegative
 from ..core.problem import Point, Problem
 from .least_squares import least_squares
@@ -111,7 +112,7 @@ def _linear_solve(
             rtol = 1e-5 if rhs.dtype == jnp.float32 else 1e-11
         if max_steps is None:
             max_steps = min(1000 + 20 * rhs.size, 50_000)
-        return least_squares(apply, rhs, rtol, max_steps)
+        return in_chunks(lambda: least_squares(apply, rhs, rtol, max_steps))
     import lineax as lx
 
     # `lx.linear_solve` would raise on a singular system under `grad`, whatever `throw` says.

@@ -114,6 +114,7 @@ def _run(
 
     point = solver.point(problem, state)
     end = Goal(solver.stopping(problem).rtol).check(problem, point)
+    end = end._replace(gap=problem.certify(*point)[1])  # no polish here, so it may be infeasible
     if bar is not None:
         bar.finish(num_steps, num_steps, end.gap)
     valid = problem.is_valid() & solver.is_valid()

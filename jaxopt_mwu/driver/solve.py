@@ -112,8 +112,7 @@ def _solve(
         fixed = fixed.with_start(*select(is_finite(warm_start), warm_start, start))
 
     stopping = stages[0].solver.stopping(fixed)
-    to_floor = rtol is None and stopping.to_floor
-    goal = Goal(stopping.rtol if rtol is None else rtol, atol, to_floor)
+    goal = Goal(stopping.rtol, atol, stopping.aim) if rtol is None else Goal(rtol, atol)
     budget = sum(stage.budget or stage.solver.stopping(fixed).max_steps for stage in stages)
     max_steps = jnp.where(max_steps == _UNSET, budget, max_steps).astype(jnp.int32)
     valid = fixed.is_valid() & stages[0].solver.is_valid()
@@ -128,7 +127,7 @@ def _solve(
     success, verdict = valid & best.success, valid & best.has_verdict
 
     usable = success if strict else valid & ~verdict
-    refiners = () if to_floor else defaults or stages
+    refiners = (defaults or stages) if goal.aim is None else ()
     found = Found(best.point, success, usable, refiners, key, derivative, strict)
     fields = differentiable_fields(problem, found)
     no_value = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)

@@ -1,30 +1,43 @@
 """The Euclidean projection on the probability simplex, without sorting."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ..core.linear_map import dot
 
-def project_simplex(v: Array, mobility: Array) -> Array:
+
+@jax.custom_jvp
+def project_simplex(v: Array, mobility: Array, nearby: Array) -> Array:
     """The point `z` of the simplex that minimises `sum((z - v)**2 / mobility)`.
 
     It is `max(v - mobility * t, 0)` for one threshold `t`. Michelot's iteration finds it: the
-    threshold that fits any guess at the support is a lower bound, and gives a better guess.
-    The error is relative to the size of `v`, so take a large common offset out first.
+    threshold that fits any guess at the support is a lower bound, and gives a better guess. The
+    first guess is where `nearby` is positive. The error is relative to the size of `v`, so take a
+    large common offset out first.
     """
-    fixed_v, fixed_mobility = lax.stop_gradient((v, mobility))
+    both = jnp.stack([v, mobility])
 
-    def fit(threshold: Array, v: Array, mobility: Array) -> Array:
-        support = fixed_v >= fixed_mobility * threshold
-        mass, give = jnp.where(support, jnp.stack([v, mobility]), 0).sum(axis=1)
-        return (mass - 1) / give
+    def refit(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        z, threshold, _ = carry
+        mass, give = dot(both, (z > 0).astype(v.dtype))
+        fitted = jnp.fmax((mass - 1) / give, threshold)
+        return v - mobility * fitted, fitted, fitted > threshold
 
-    lowest = jnp.array(-jnp.inf, v.dtype)
-    threshold, _ = lax.while_loop(
-        lambda pair: pair[1] > pair[0],
-        lambda pair: (pair[1], fit(pair[1], fixed_v, fixed_mobility)),
-        (lowest, jnp.max((fixed_v - 1) / fixed_mobility)),
-    )
-    # Fitting once more outside the loop gives the derivative on the support.
-    z = v - mobility * fit(threshold, v, mobility)
-    return jnp.where(z <= 0, 0, z)
+    start = nearby, jnp.array(-jnp.inf, v.dtype), jnp.array(True)
+    z, _, _ = lax.while_loop(lambda carry: carry[2], refit, start)
+    return jnp.maximum(z, 0)
+
+
+@project_simplex.defjvp
+def _project_simplex_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (v, mobility, _), (dv, dmobility, _) = primals, tangents
+    z = project_simplex(*primals)
+    support = z > 0
+    give = jnp.where(support, mobility, 0)
+    threshold = (jnp.sum(v, where=support) - 1) / give.sum()
+    push = jnp.where(support, dv - dmobility * threshold, 0)
+    return z, push - give * (push.sum() / give.sum())

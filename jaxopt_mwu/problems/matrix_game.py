@@ -12,7 +12,7 @@ from jaxtyping import Array
 from ..core.batching import select, when
 from ..core.checks import as_scalar, is_false, namespace, require
 from ..core.compiled import compiled
-from ..core.linear_map import DenseMap, LinearMap
+from ..core.linear_map import DenseMap, LinearMap, dot
 from ..core.matrices import as_linear_map
 from ..core.problem import Assessment, Point, Problem
 from ..core.solution import Solution
@@ -108,10 +108,12 @@ class MatrixGame(Problem):
         x, y = jnp.asarray(x, self.x0.dtype), jnp.asarray(y, self.x0.dtype)
         if (x.shape, y.shape) != (self.x0.shape, self.y0.shape):
             raise ValueError(f"`x`, `y` of shapes {x.shape}, {y.shape} do not fit {self.shape}.")
-        return self.lagrangian(x, y), self.payoffs.unit * self._gap(*self.players(x, y))
+        gap = self.payoffs.unit * self._gap(*self.players(x, y))
+        off_simplex = _is_off_simplex(x) | _is_off_simplex(y)
+        return self.lagrangian(x, y), jnp.where(off_simplex, jnp.inf, gap)
 
     def lagrangian(self, x: Array, y: Array) -> Array:
-        value = jnp.sum(x * (self.payoffs.matrix @ y))
+        value = dot(x, self.payoffs.matrix @ y)
         if self.payoffs.temperature is not None:
             value += self.payoffs.temperature * (entropy(x) - entropy(y))
         return self.payoffs.offset + self.payoffs.unit * value
@@ -127,8 +129,7 @@ class MatrixGame(Problem):
             return row.rounding_error(by_row) + column.rounding_error(by_column)
 
         # The floor costs two more passes over the matrix, and only counts once the gap is near it.
-        largest = jnp.maximum(payoffs.column_max.max(), -payoffs.row_min.min())
-        near = gap <= 64 * jnp.finfo(gap.dtype).eps * jnp.maximum(largest, 1)
+        near = gap <= 64 * jnp.finfo(gap.dtype).eps * jnp.maximum(payoffs.largest, 1)
         floor = when(near, rounding_error, jnp.zeros_like(gap))
         return Assessment(*(payoffs.unit * part for part in (gap, payoffs.scale, floor, error)))
 
@@ -171,8 +172,7 @@ class MatrixGame(Problem):
 
     def _gap(self, row: Player, column: Player) -> Array:
         x, y = row.strategy, column.strategy
-        gap = jnp.maximum(row.regret() + column.regret(), 0) + self.payoffs.clipped_away(x, y)
-        return jnp.where(_is_off_simplex(x) | _is_off_simplex(y), jnp.inf, gap)
+        return jnp.maximum(row.regret() + column.regret(), 0) + self.payoffs.clipped_away(x, y)
 
 
 def require_game(solver: eqx.Module, problem: Any, exact: bool = False) -> None:

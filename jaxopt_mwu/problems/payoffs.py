@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from ..core.checks import float_dtype, namespace
-from ..core.linear_map import DenseMap, LinearMap
+from ..core.linear_map import DenseMap, LinearMap, dot
 from ..core.matrices import as_floats
 
 # Entries are clipped here, where their squares still fit float32. Only masks get this far.
@@ -27,6 +27,7 @@ class Payoffs(eqx.Module):
         scale: `min_j max_i A - max_i min_j A` plus the temperature, normalised.
         row_min: Each row's least entry, normalised but not clipped.
         column_max: Each column's greatest entry, likewise.
+        largest: The size of the largest entry, normalised.
         valid: Whether the payoffs are finite and the temperature is positive.
     """
 
@@ -37,6 +38,7 @@ class Payoffs(eqx.Module):
     scale: Array
     row_min: Array
     column_max: Array
+    largest: Array
     valid: Array
 
     def downsides(self) -> tuple[Array, Array]:
@@ -50,7 +52,7 @@ class Payoffs(eqx.Module):
     def clipped_away(self, x: Array, y: Array) -> Array:
         """A bound on how much clipping has lowered the gap: zero unless a mask is played."""
         rows, columns = jnp.maximum(-self.row_min - LIMIT, 0), jnp.maximum(self.column_max - LIMIT, 0)
-        return jnp.sum(x * rows) + jnp.sum(y * columns)
+        return dot(x, rows) + dot(y, columns)
 
 
 def cast_with_offset(A: LinearMap) -> tuple[LinearMap, Any]:
@@ -80,14 +82,14 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     limits = jnp.finfo(A.dtype)
     row_min, column_max = fixed.extremes()
     lower, upper = row_min.max(), column_max.min()
-    # Infinite and NaN entries all show in these extremes.
-    valid = jnp.isfinite(row_min).all() & jnp.isfinite(column_max).all()
+    least, greatest = row_min.min(), column_max.max()
+    valid = jnp.isfinite(least) & jnp.isfinite(greatest)
     half_scale = upper / 2 - lower / 2
     if temperature is not None:
         temperature = jnp.asarray(temperature, A.dtype)
         valid &= jnp.isfinite(temperature) & (temperature > 0)
         half_scale += lax.stop_gradient(temperature) / 2
-    half_size = jnp.where(half_scale > 0, half_scale, column_max.max() / 2 - row_min.min() / 2)
+    half_size = jnp.where(half_scale > 0, half_scale, greatest / 2 - least / 2)
     size = jnp.where(valid & (half_size > 0), jnp.minimum(2 * half_size, 1 / limits.tiny), 1)
     unit = lax.reduce_precision(size, limits.nexp, mantissa_bits=0)
 
@@ -106,5 +108,6 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
         scale=2 * (half_scale / unit),
         row_min=jnp.nan_to_num((row_min - shift) / unit),
         column_max=jnp.nan_to_num((column_max - shift) / unit),
+        largest=jnp.maximum(greatest - shift, shift - least) / unit,
         valid=valid,
     )

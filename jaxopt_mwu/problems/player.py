@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ..core.linear_map import dot
 from ..geometry.entropy import safe_log
 
 
@@ -26,10 +27,9 @@ class Player(NamedTuple):
 
     def regret(self) -> Array:
         """What the player gains by switching to a best response. The two regrets sum to the gap."""
-        losses = self.shortfalls()
-        if self.temperature is not None:
-            losses += self.temperature * self._log_of_counted()
-        return jnp.sum(self.strategy * losses)
+        if self.temperature is None:
+            return self.gains.max() - dot(self.strategy, self.gains)
+        return dot(self.strategy, self.shortfalls() + self.temperature * self._log_of_counted())
 
     def rounding_error(self, magnitudes: Array) -> Array:
         """How far rounding can move the best response's gain. Actions far from best do not count."""

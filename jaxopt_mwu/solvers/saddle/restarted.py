@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
@@ -12,61 +13,60 @@ from ...core.batching import when
 from ...core.problem import Point
 from ...core.solver import Solver, Stopping
 from ...problems.matrix_game import MatrixGame, require_game
-from .step import GameView, Iterate, primal_dual_step
+from .game_view import GameView
+from .step import primal_dual_step
 
-P = dict(every=8, suff=0.2, nec=0.8, art=0.6, fac=0.95, power=3, bal=0.5, check=16, shrink=0.8, grow=2.0)
+P = dict(every=8, suff=0.2, nec=0.8, art=0.6, fac=0.95, power=3, bal=0.5, check=16, shrink=0.8, grow=2.0, up=1.5, mix=1., al=2)
 P.update(eval(os.environ.get("P", "{}")))
 
 
 class Epoch(NamedTuple):
     """What holds from one restart to the next."""
 
-    anchor: Iterate
+    anchor: Point
     began: Array
-    x_step: Array
-    y_step: Array
+    step_size: Array
+    balance: Array
     caution: Array
     stiffest: Array
     number: Array
 
 
 class RestartedState(NamedTuple):
-    iterate: Iterate
+    iterate: Point
     point: Point
     count: Array
     epoch: Epoch
     residuals: Array  # at this epoch's first review and at its latest
-    mobility: tuple[Array, Array]
+    mobility: Point
 
 
 class RestartedPrimalDual(Solver):
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> RestartedState:
         require_game(self, problem, exact=True)
         rows, columns = problem.payoffs.downsides()
-        x, y = problem.x0, problem.y0
-        # The first step has length zero: it finds the gradients, and its review the step sizes.
-        start = Iterate(x, y, jnp.zeros_like(x), jnp.zeros_like(y))
-        zero, count = jnp.zeros((), x.dtype), jnp.int32(0)
-        epoch = Epoch(start, count, zero, zero, zero + 1, jnp.zeros_like(y), count)
-        residuals = jnp.full(2, jnp.inf, x.dtype)
-        return RestartedState(start, (x, y), count, epoch, residuals, (rows**-2, columns**-2))
+        start, dtype = (problem.x0, problem.y0), problem.x0.dtype
+        # The first step has length zero. Its review sets the step size.
+        zero, one, count = jnp.zeros((), dtype), jnp.ones((), dtype), jnp.int32(0)
+        epoch = Epoch(start, count, zero, one, one, jnp.zeros_like(problem.y0), count)
+        residuals = jnp.full(2, jnp.inf, dtype)
+        return RestartedState(start, start, count, epoch, residuals, (rows**-2, columns**-2))
 
     def step(self, problem: MatrixGame, state: RestartedState) -> RestartedState:
-        view, now, epoch = GameView(problem, *state.mobility), state.iterate, state.epoch
-        moved = primal_dual_step(view, now, epoch.x_step, epoch.y_step, theta=2)
-        pull = 1 / (state.count - epoch.began + 2).astype(now.x.dtype)
-        iterate = jax.tree.map(
-            lambda new, old, anchor: (1 - pull) * (2 * new - old) + pull * anchor,
-            *(moved, now, epoch.anchor),
-        )
-        iterate, epoch, residuals = when(
+        view, epoch = GameView(problem.payoffs.matrix, state.mobility, state.point), state.epoch
+        x_step, y_step = epoch.step_size / epoch.balance, epoch.step_size * epoch.balance
+        point = primal_dual_step(view, state.iterate, x_step, y_step, theta=2)
+        epoch, residuals = when(
             state.count % P["every"] == 0,
-            lambda: _review(view, state, moved, iterate),
-            (iterate, epoch, state.residuals),
+            lambda: _review(*lax.stop_gradient((view, state)), point),
+            (epoch, state.residuals),
         )
-        return RestartedState(
-            iterate, (moved.x, moved.y), state.count + 1, epoch, residuals, state.mobility
+        age = (state.count - epoch.began).astype(x_step.dtype)
+        iterate = jax.tree.map(
+            lambda new, old, anchor: ((age + 1) * (2 * new - old) + anchor) / (age + 2),
+            *(point, state.iterate, epoch.anchor),
         )
+        return RestartedState(iterate, point, state.count + 1, epoch, residuals, state.mobility)
 
     def point(self, problem: MatrixGame, state: RestartedState) -> Point:
         return state.point
@@ -78,63 +78,33 @@ class RestartedPrimalDual(Solver):
         return Stopping(1e-5 if problem.x0.dtype == jnp.float32 else 1e-7, 100_000, P["check"])
 
 
-def _review(view: GameView, state: RestartedState, moved: Iterate, iterate: Iterate) -> Any:
+def _review(view: GameView, state: RestartedState, point: Point) -> tuple[Epoch, Array]:
     epoch = state.epoch
-    change = lax.stop_gradient(jax.tree.map(jnp.subtract, moved, state.iterate))
-    length = _squared(change.x, view.x_mobility) / epoch.x_step
-    length += _squared(change.y, view.y_mobility) / epoch.y_step
-    squared = length + 2 * jnp.sum(change.x * change.grad_x)
-    residual = jnp.sqrt(jnp.abs(squared))
+    x_moved, y_moved = view.squared_distances(lax.stop_gradient(point), state.iterate)
+    residual = jnp.sqrt(x_moved * epoch.balance + y_moved / epoch.balance)
     first, latest = state.residuals
     first = jnp.where(jnp.isfinite(first), first, residual)
-    unstable = (squared < 0) | (residual > 1.5 * first)
+    unstable = residual > P["up"] * first
     restart = (
         unstable
         | (residual <= P["suff"] * first)
         | ((residual <= P["nec"] * first) & (residual > latest))
         | (state.count - epoch.began >= P["art"] * state.count)
     )
-    return when(
-        restart,
-        lambda: (moved, _next_epoch(view, state, moved, change, unstable), jnp.full_like(state.residuals, jnp.inf)),
-        (iterate, epoch, jnp.stack([first, residual])),
-    )
+    residuals = jnp.where(restart, jnp.inf, jnp.stack([first, residual]))
+    return when(restart, lambda: _restart(view, state, point, unstable), epoch), residuals
 
 
-def _next_epoch(view, state, moved, change, unstable) -> Epoch:
-    epoch, fixed = state.epoch, lax.stop_gradient(moved)
-    first = state.count == 0
-    tiny = jnp.finfo(fixed.x.dtype).tiny
-    x_units = jnp.where((fixed.x > 0) | (change.x != 0), jnp.sqrt(view.x_mobility), 0)
-    y_units = jnp.where((fixed.y > 0) | (change.y != 0), jnp.sqrt(view.y_mobility), 0)
-    noise = jnp.sin(jnp.arange(len(y_units), dtype=y_units.dtype) ** 2 % 1021 + 1)
-    guess = epoch.stiffest + _unit(change.y / jnp.sqrt(view.y_mobility))[0] + 0.1 * noise / len(noise) ** 0.5
-    matrix = view.game.payoffs.matrix
-
-    def centred(v, units):
-        return v - units * jnp.sum(units * v) / jnp.sum(units**2)
-
-    def power(_, carry):
-        v, _ = _unit(centred(carry[0], y_units))
-        u, _ = _unit(centred(x_units * (matrix @ (y_units * v)), x_units))
-        return _unit(centred(y_units * ((x_units * u) @ matrix), y_units))
-
-    stiffest, norm = lax.stop_gradient(lax.fori_loop(0, P["power"], power, (guess, jnp.zeros((), guess.dtype))))
+def _restart(view: GameView, state: RestartedState, anchor: Point, unstable: Array) -> Epoch:
+    epoch, point, first = state.epoch, lax.stop_gradient(anchor), state.count == 0
+    n = len(point[1])
+    noise = jnp.asarray(np.random.default_rng(0).normal(size=n) / n**0.5, point[1].dtype)
+    guess = jnp.where(point[1] > 0, epoch.stiffest + P["mix"] * noise * jnp.sqrt(view.mobility[1]), 0)
+    norm, stiffest = view.stiffness(point, guess, P["power"])
     caution = jnp.clip(epoch.caution * jnp.where(unstable, P["shrink"], 1.05), 0.1, 1)
-    size = jnp.sqrt(epoch.x_step * epoch.y_step)
-    size = jnp.minimum(P["fac"] * caution / norm, jnp.where(first, 1.0, P["grow"] * size))
-    old = lax.stop_gradient(epoch.anchor)
-    travelled = _squared(fixed.y - old.y, view.y_mobility) / _squared(fixed.x - old.x, view.x_mobility)
-    ratio = jnp.where(first, 1, epoch.y_step / epoch.x_step)
-    ratio *= jnp.where(first | ~(travelled > 0) | ~jnp.isfinite(travelled), 1, jnp.clip(travelled / ratio, 1e-2, 1e2) ** P["bal"])
-    balance = jnp.sqrt(jnp.clip(ratio, 1e-6, 1e6))
-    return Epoch(moved, state.count + 1, size / balance, size * balance, caution, stiffest, epoch.number + 1)
-
-
-def _unit(v):
-    norm = jnp.sqrt(jnp.sum(v * v))
-    return v / jnp.where(norm > 0, norm, 1), norm
-
-
-def _squared(change: Array, mobility: Array) -> Array:
-    return jnp.sum(change**2 / mobility)
+    size = jnp.minimum(P["fac"] * caution / norm, jnp.where(first, 1.0, P["grow"] * epoch.step_size))
+    x_moved, y_moved = view.squared_distances(point, epoch.anchor)
+    wanted = jnp.sqrt(y_moved / x_moved) / epoch.balance
+    wanted = jnp.where(first | (x_moved == 0) | (y_moved == 0), 1, jnp.clip(wanted, 0.1, 10))
+    balance = jnp.clip(epoch.balance * wanted ** P["bal"], 1e-3, 1e3)
+    return Epoch(anchor, state.count + 1, size, balance, caution, stiffest, epoch.number + 1)

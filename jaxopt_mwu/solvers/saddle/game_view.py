@@ -1,0 +1,61 @@
+"""A matrix game as a saddle problem in Euclidean geometry."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from ...core.linear_map import LinearMap, dot
+from ...core.problem import Point
+from ...geometry.simplex import project_simplex
+
+
+class GameView(NamedTuple):
+    """`f = -x'Ay` on two simplices.
+
+    Attributes:
+        mobility: A factor on each action's step.
+        nearby: A recent point, whose supports start the projections off.
+    """
+
+    matrix: LinearMap
+    mobility: Point
+    nearby: Point
+
+    def grad_y(self, x: Array, y: Array) -> Array:
+        return -(x @ self.matrix)
+
+    def blended_grad_x(self, x: Array, y: Array, y_next: Array, theta: ArrayLike) -> Array:
+        return -(self.matrix @ (y + theta * (y_next - y)))
+
+    def descend(self, x: Array, direction: Array, step_size: Array) -> Array:
+        mobility = self.mobility[0]
+        return project_simplex(x - step_size * mobility * direction, mobility, self.nearby[0])
+
+    def ascend(self, y: Array, direction: Array, step_size: Array) -> Array:
+        mobility = self.mobility[1]
+        return project_simplex(y + step_size * mobility * direction, mobility, self.nearby[1])
+
+    def squared_distances(self, a: Point, b: Point) -> tuple[Array, Array]:
+        x, y = (dot(p - q, (p - q) / m) for p, q, m in zip(a, b, self.mobility, strict=True))
+        return x, y
+
+    def stiffness(self, point: Point, guess: Array, rounds: int) -> tuple[Array, Array]:
+        """The norm of the matrix for moves within the supports, and the move of `y` that has it.
+
+        It is often several times less than the full norm. Found by power iteration from `guess`.
+        """
+        x_free, y_free = (jnp.where(p > 0, m, 0) for p, m in zip(point, self.mobility, strict=True))
+        x_share, y_share = x_free / x_free.sum(), y_free / y_free.sum()
+
+        def bounce(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            gains = self.matrix @ carry[1]
+            losses = (x_free * (gains - dot(x_share, gains))) @ self.matrix
+            losses -= dot(y_share, losses)
+            squared = jnp.sqrt(dot(y_free * losses, losses))
+            return squared, y_free * losses / jnp.where(squared > 0, squared, 1)
+
+        start = jnp.zeros((), guess.dtype), guess
+        squared, move = lax.fori_loop(0, rounds, bounce, start)
+        return jnp.sqrt(squared), move
