@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from .solution import Solution
 from .status import Status
@@ -23,6 +23,8 @@ class Assessment(NamedTuple):
         floor: The rounding error of `gap`.
         error: At least `gap`, and in its units. The driver steps until this is small too, which
             matters where the gap is only quadratic in the distance to the solution.
+        ambiguity: In the units of `gap`, how unclear it is which constraints are active. A small
+            gap does not settle that, and derivatives depend on it.
         verdict: `Status.infeasible` or `Status.unbounded` where the point is a ray that proves it.
     """
 
@@ -30,6 +32,7 @@ class Assessment(NamedTuple):
     scale: Array
     floor: Array
     error: Array
+    ambiguity: ArrayLike = 0.0
     verdict: Status = Status.max_steps_reached
 
 

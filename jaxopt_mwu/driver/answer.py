@@ -11,12 +11,12 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..core.problem import Point, Problem
 from .defaults import Stage
-from .goal import Goal
+from .goal import Accuracy, Goal
 from .implicit import Implicit, implicit_outputs
 from .loop import iterate
 
 _REFINING_STEPS = 10_000
-_REFINING_GOAL = Goal(rtol=0.0, aim=0.0, floors=8.0)
+_REFINING_GOAL = Goal(Accuracy(0.0, floors=16.0), aim=Accuracy(0.0, floors=0.1))
 
 
 class Found(NamedTuple):

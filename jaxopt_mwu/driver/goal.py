@@ -10,23 +10,29 @@ from ..core.status import Status
 
 
 class Candidate(NamedTuple):
-    """A point held against a goal. See `Assessment` for `gap`, `error` and `verdict`."""
+    """A point held against a goal.
+
+    Attributes:
+        error: What the loop is driving down.
+        aim: Where that ends, unless it gets stuck within `tolerance` first.
+        resolution: Roughly the least error that the dtype can show.
+    """
 
     point: Point
     gap: Array
-    error: Array
     tolerance: Array
+    error: Array
     aim: Array
     resolution: Array
     verdict: Status
 
     @property
-    def success(self) -> Array:
-        return (self.gap <= self.tolerance) & jnp.isfinite(self.gap) & ~self.has_verdict
-
-    @property
     def has_verdict(self) -> Array:
         return (self.verdict == Status.infeasible) | (self.verdict == Status.unbounded)
+
+    @property
+    def success(self) -> Array:
+        return (self.gap <= self.tolerance) & jnp.isfinite(self.gap) & ~self.has_verdict
 
     @property
     def is_settled(self) -> Array:
@@ -47,21 +53,27 @@ class Candidate(NamedTuple):
         return Status.where(valid, status, Status.invalid_input)
 
 
-class Goal(NamedTuple):
-    """Accepts `gap <= atol + max(rtol * scale, floors * floor)`.
-
-    The loop goes on from there towards the tighter `rtol` in `aim`, as long as that still helps.
-    """
+class Accuracy(NamedTuple):
+    """The level `atol + max(rtol * scale, floors * floor)`."""
 
     rtol: ArrayLike
     atol: ArrayLike = 0.0
-    aim: ArrayLike | None = None
-    floors: ArrayLike = 1.0
+    floors: float = 1.0
+
+    def level(self, scale: Array, floor: Array) -> Array:
+        return (self.atol + jnp.maximum(self.rtol * scale, self.floors * floor)).astype(floor.dtype)
+
+
+class Goal(NamedTuple):
+    """The accuracy that counts as success, and a tighter one at which the active set is clear."""
+
+    accepted: Accuracy
+    aim: Accuracy | None = None
 
     def check(self, problem: Problem, point: Point) -> Candidate:
-        gap, scale, floor, error, verdict = problem.assess(*point)
-        tolerance = self.atol + jnp.maximum(self.rtol * scale, self.floors * floor)
-        tolerance = tolerance.astype(gap.dtype)
-        aim = tolerance if self.aim is None else self.atol + jnp.maximum(self.aim * scale, floor)
-        resolution = jnp.finfo(gap.dtype).eps * scale
-        return Candidate(point, gap, error, tolerance, aim.astype(gap.dtype), resolution, verdict)
+        gap, scale, floor, error, ambiguity, verdict = problem.assess(*point)
+        aim = tolerance = self.accepted.level(scale, floor)
+        if self.aim is not None:
+            aim, error = self.aim.level(scale, floor), jnp.maximum(error, ambiguity)
+        resolution = (jnp.finfo(gap.dtype).eps * scale).astype(gap.dtype)
+        return Candidate(point, gap, tolerance, error, aim, resolution, verdict)

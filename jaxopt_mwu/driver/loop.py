@@ -90,7 +90,7 @@ def _run_stage(
 
     def goes_on(carry: _Carry) -> Array:
         best, steps = carry.best, carry.steps
-        stuck = best.is_settled & (steps - carry.improved_at >= 2 * block + steps // 8)
+        stuck = best.is_settled & (steps - carry.improved_at >= 5 * block + steps // 8)
         done = best.is_final | stuck | carry.diverged | (steps >= budget)
         if stage.budget is not None:
             # Hand over early if even an error that fell like steps**-4 would miss the goal.

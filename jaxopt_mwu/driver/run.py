@@ -15,7 +15,7 @@ from ..core.solution import Solution
 from ..core.solver import Solver, as_solver
 from ..core.status import Status
 from .answer import fields_at
-from .goal import Goal
+from .goal import Accuracy, Goal
 from .loop import is_finite
 from .progress import ProgressBar
 from .scan import checkpointed_scan, split_into_blocks
@@ -113,7 +113,7 @@ def _run(
         state, _ = checkpointed_scan(step, state, rest, num_steps % stride)
 
     point = solver.point(problem, state)
-    end = Goal(solver.stopping(problem).rtol).check(problem, point)
+    end = Goal(Accuracy(solver.stopping(problem).rtol)).check(problem, point)
     end = end._replace(gap=problem.certify(*point)[1])  # no polish here, so it may be infeasible
     if bar is not None:
         bar.finish(num_steps, num_steps, end.gap)

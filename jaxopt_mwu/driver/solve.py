@@ -19,7 +19,7 @@ from ..core.solver import Solver, as_solver
 from ..core.status import Status
 from .answer import Found, differentiable_fields
 from .defaults import Stage, default_stages
-from .goal import Goal
+from .goal import Accuracy, Goal
 from .implicit import Implicit
 from .loop import is_finite, iterate
 from .progress import ProgressBar
@@ -112,11 +112,13 @@ def _solve(
         fixed = fixed.with_start(*select(is_finite(warm_start), warm_start, start))
 
     stopping = stages[0].solver.stopping(fixed)
-    goal = Goal(stopping.rtol, atol, stopping.aim) if rtol is None else Goal(rtol, atol)
+    goal = Goal(Accuracy(stopping.rtol if rtol is None else rtol, atol))
+    if rtol is None and stopping.aim is not None:
+        goal = goal._replace(aim=Accuracy(stopping.aim, atol))
     budget = sum(stage.budget or stage.solver.stopping(fixed).max_steps for stage in stages)
     max_steps = jnp.where(max_steps == _UNSET, budget, max_steps).astype(jnp.int32)
     valid = fixed.is_valid() & stages[0].solver.is_valid()
-    valid &= is_nonnegative(goal.rtol) & is_nonnegative(atol)
+    valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(atol)
 
     bar = ProgressBar() if progress else None
     outcome = iterate(fixed, stages, goal, jnp.where(valid, max_steps, 0), key, bar)
@@ -127,7 +129,7 @@ def _solve(
     success, verdict = valid & best.success, valid & best.has_verdict
 
     usable = success if strict else valid & ~verdict
-    refiners = (defaults or stages) if goal.aim is None else ()
+    refiners = (defaults or stages)[-1:] if goal.aim is None else ()
     found = Found(best.point, success, usable, refiners, key, derivative, strict)
     fields = differentiable_fields(problem, found)
     no_value = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)

@@ -99,8 +99,8 @@ class MatrixGame(Problem):
             temperature = jnp.where(self.payoffs.valid, temperature, 1)
         rows, columns = self.payoffs.downsides()
         return (
-            Player(x, matrix @ y, rows, temperature),
-            Player(y, -(x @ matrix), columns, temperature),
+            Player(x, matrix @ y, rows, self.payoffs.largest, temperature),
+            Player(y, -(x @ matrix), columns, self.payoffs.largest, temperature),
         )
 
     def certify(self, x: Any, y: Any) -> tuple[Array, Array]:
@@ -121,8 +121,10 @@ class MatrixGame(Problem):
     def assess(self, x: Array, y: Array) -> Assessment:
         payoffs, (row, column) = self.payoffs, self.players(x, y)
         error = gap = self._gap(row, column)
-        if payoffs.temperature is not None:
-            error = jnp.maximum(gap, jnp.maximum(row.logit_error(), column.logit_error()))
+        if payoffs.temperature is None:
+            ambiguity = jnp.maximum(row.ambiguity(), column.ambiguity())
+        else:
+            error = ambiguity = jnp.maximum(gap, jnp.maximum(row.logit_error(), column.logit_error()))
 
         def rounding_error() -> Array:
             by_row, by_column = payoffs.matrix.magnitudes(x, y)
@@ -131,7 +133,9 @@ class MatrixGame(Problem):
         # The floor costs two more passes over the matrix, and only counts once the gap is near it.
         near = gap <= 64 * jnp.finfo(gap.dtype).eps * jnp.maximum(payoffs.largest, 1)
         floor = when(near, rounding_error, jnp.zeros_like(gap))
-        return Assessment(*(payoffs.unit * part for part in (gap, payoffs.scale, floor, error)))
+        parts = gap, payoffs.scale, floor, error, ambiguity
+        gap, scale, floor, error, ambiguity = (payoffs.unit * part for part in parts)
+        return Assessment(gap, scale, floor, error, ambiguity)
 
     def polish(self, x: Array, y: Array) -> Point:
         x, y = _normalized(x), _normalized(y)

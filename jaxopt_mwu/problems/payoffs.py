@@ -14,6 +14,7 @@ from ..core.matrices import as_floats
 
 # Entries are clipped here, where their squares still fit float32. Only masks get this far.
 LIMIT = 2.0**50
+_MASK = 1e6
 
 
 class Payoffs(eqx.Module):
@@ -27,7 +28,7 @@ class Payoffs(eqx.Module):
         scale: `min_j max_i A - max_i min_j A` plus the temperature, normalised.
         row_min: Each row's least entry, normalised but not clipped.
         column_max: Each column's greatest entry, likewise.
-        largest: The size of the largest entry, normalised.
+        largest: A bound on the entries that can matter, normalised.
         valid: Whether the payoffs are finite and the temperature is positive.
     """
 
@@ -100,14 +101,20 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
         shift = jnp.where(valid, jnp.clip(jnp.round(1024 * mean) / 1024 * unit, lower, upper), 0)
         A = DenseMap(A.matrix - shift)
 
+    matrix = A.rescaled(unit, LIMIT)
+    row_min, column_max = (jnp.nan_to_num((v - shift) / unit) for v in (row_min, column_max))
+    largest = jnp.maximum(greatest - shift, shift - least) / unit
+    if temperature is not None:
+        temperature, largest = temperature / unit, _largest_unmasked(matrix, row_min, column_max)
+    scale = 2 * (half_scale / unit)
     return Payoffs(
-        matrix=A.rescaled(unit, LIMIT),
-        temperature=None if temperature is None else temperature / unit,
-        offset=offset + shift,
-        unit=unit,
-        scale=2 * (half_scale / unit),
-        row_min=jnp.nan_to_num((row_min - shift) / unit),
-        column_max=jnp.nan_to_num((column_max - shift) / unit),
-        largest=jnp.maximum(greatest - shift, shift - least) / unit,
-        valid=valid,
+        matrix, temperature, offset + shift, unit, scale, row_min, column_max, largest, valid
     )
+
+
+def _largest_unmasked(matrix: LinearMap, row_min: Array, column_max: Array) -> Array:
+    """Leaves out the actions that lose hugely even against the opponent's safest one."""
+    open_rows = matrix.column(column_max.argmin()) > -_MASK
+    open_columns = matrix.row(row_min.argmax()) < _MASK
+    rows = jnp.max(-row_min, where=open_rows, initial=0)
+    return jnp.maximum(rows, jnp.max(column_max, where=open_columns, initial=0))

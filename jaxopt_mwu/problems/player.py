@@ -16,6 +16,7 @@ class Player(NamedTuple):
     strategy: Array
     gains: Array
     downside: Array
+    largest_entry: Array
     temperature: Array | None
 
     def shortfalls(self) -> Array:
@@ -33,9 +34,11 @@ class Player(NamedTuple):
 
     def rounding_error(self, magnitudes: Array) -> Array:
         """How far rounding can move the best response's gain. Actions far from best do not count."""
-        eps = jnp.finfo(self.gains.dtype).eps
-        error = jnp.max(2 * eps * magnitudes - (self.gains.max() - self.gains))
-        return error if self.temperature is None else error + 16 * eps * self.temperature
+        eps, behind = jnp.finfo(self.gains.dtype).eps, self.gains.max() - self.gains
+        if self.temperature is None:
+            return jnp.max(2 * eps * magnitudes - behind)
+        behind = jnp.maximum(behind - 20 * self.temperature, 0)
+        return jnp.max(2 * eps * magnitudes - behind) + 16 * eps * self.temperature
 
     def logit_error(self) -> Array:
         """The temperature times the largest error of a log-weight. The regret is its square."""
@@ -43,6 +46,10 @@ class Player(NamedTuple):
         logs = jnp.log(jnp.maximum(self.strategy, self._rare_weight()))
         errors = jnp.abs(self.temperature * logs + self.shortfalls())
         return jnp.max(jnp.where(self._is_rare(), 0, errors))
+
+    def ambiguity(self) -> Array:
+        """Zero when every action is either unplayed or a best response."""
+        return jnp.minimum(self.strategy * self.downside, self.shortfalls() / self.downside).max()
 
     def log_strategy(self) -> Array:
         """A rare action's log-weight comes from its gain, which no underflow can spoil."""
@@ -82,9 +89,9 @@ class Player(NamedTuple):
         return jnp.log(jnp.where(self._counts(), self.strategy, 1))
 
     def _rare_weight(self) -> Array:
-        # Rare weights are so small that replacing them does not disturb the other player.
-        eps = jnp.finfo(self.strategy.dtype).eps
-        return jnp.clip(self.temperature, eps / 100, 1e-3 / len(self.strategy))
+        # Below this, the rounding of a response is too small to disturb the other player.
+        harmless = self.temperature / jnp.maximum(self.largest_entry, 1) ** 2
+        return jnp.clip(harmless, jnp.finfo(harmless.dtype).eps ** 2, 1e-3 / len(self.strategy))
 
     def _is_rare(self) -> Array:
         return jnp.maximum(self.strategy, jnp.exp(self._log_response())) < self._rare_weight()
