@@ -18,6 +18,15 @@ def is_false(condition: ArrayLike) -> bool:
         return False
 
 
+def is_true(condition: Array) -> bool:
+    return not isinstance(condition, jax.core.Tracer) and bool(condition)
+
+
+def is_eager(*trees: Any) -> bool:
+    """Whether no leaf is traced."""
+    return namespace(*jax.tree.leaves(trees)) is np
+
+
 def require(condition: Any, message: str) -> Any:
     """Raises if `condition` is known to fail. Returns it, so that a traced one can be kept."""
     if is_false(condition):

@@ -51,6 +51,10 @@ class Solver(eqx.Module):
         """The defaults of `solve` for this solver."""
         return Stopping()
 
+    def gives_up(self, state: Any) -> ArrayLike:
+        """Whether more steps are pointless."""
+        return False
+
     def is_valid(self) -> Array:
         """Whether the settings, which may be traced, are acceptable."""
         return jnp.asarray(is_valid_step_size(getattr(self, "step_size", None)))

@@ -10,12 +10,11 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..core.problem import Point, Problem
-from .defaults import Stage
+from .defaults import Plan
 from .goal import Accuracy, Goal
 from .implicit import Implicit, implicit_outputs
 from .loop import iterate
 
-_REFINING_STEPS = 10_000
 _REFINING_GOAL = Goal(Accuracy(0.0, floors=16.0), aim=Accuracy(0.0, floors=0.1))
 
 
@@ -25,13 +24,13 @@ class Found(NamedTuple):
     Attributes:
         success: Whether the point is certified.
         usable: Whether it has derivatives at all.
-        refiners: The solvers that sharpen a certified point first; none if it needs no more.
+        refiner: Its last stage sharpens a certified point first; `None` if that needs no more.
     """
 
     point: Point
     success: Array
     usable: Array
-    refiners: tuple[Stage, ...]
+    refiner: Plan | None
     key: PRNGKeyArray | None
     settings: Implicit
     strict: bool
@@ -52,7 +51,7 @@ def differentiable_fields(problem: Problem, found: Found) -> dict[str, Any]:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _fields(static: Any, data: Problem, context: PyTree) -> dict[str, Any]:
     rest, found = eqx.combine(context, static)
-    return fields_at(eqx.combine(_without_nan(data), rest), found.point)
+    return fields_at(eqx.combine(data, rest), found.point)
 
 
 @_fields.defjvp
@@ -79,11 +78,11 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     """Solves on to the rounding floor: short of it the active set may be the wrong one."""
-    if not found.refiners:
+    if found.refiner is None:
         return found.point, jnp.array(True)
-    budget = jnp.where(found.success, _REFINING_STEPS, 0).astype(jnp.int32)
+    budget = jnp.where(found.success, found.refiner.refining_steps, 0).astype(jnp.int32)
     problem = problem.with_start(*lax.stop_gradient(found.point))
-    best = iterate(problem, found.refiners, _REFINING_GOAL, budget, found.key).best
+    best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best
     return best.point, best.is_settled | ~found.success
 
 

@@ -2,32 +2,64 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+
 from ..core.linear_map import DenseMap
 from ..core.problem import Problem
-from ..core.solver import Solver
+from ..core.solver import Solver, Stopping
 from ..problems.matrix_game import MatrixGame
 from ..solvers.mwu.optimistic import OptimisticMWU
 from ..solvers.newton.path_following import PathFollowing
-from ..solvers.saddle.restarted import RestartedPrimalDual
+from ..solvers.saddle.restarted import RestartedPrimalDual, WindowedPrimalDual
 
 
 class Stage(NamedTuple):
-    """A solver, and the steps it may take before the next stage goes on from its best point."""
+    """A solver, and the count of all steps at which the next goes on from the best point."""
 
     solver: Solver
-    budget: int | None = None
+    until: int | None = None
 
 
-def default_stages(problem: Problem) -> tuple[Stage, ...]:
-    """The solvers to try in turn; none for a problem that this package does not know."""
-    if not isinstance(problem, MatrixGame):
-        return ()
-    short, long = sorted(problem.shape)
-    exact = problem.payoffs.temperature is None
-    first_order = RestartedPrimalDual() if exact else OptimisticMWU()
-    dense = isinstance(problem.payoffs.matrix, DenseMap)
-    if short <= 128 and dense:
-        return (Stage(PathFollowing()),)
-    if short <= 4096 if dense else short * long <= 1024**2:
-        return Stage(first_order, 400 + short), Stage(PathFollowing())
-    return (Stage(first_order),)
+class Plan(NamedTuple):
+    """Solvers to try in turn.
+
+    Attributes:
+        stages: The last is the most accurate.
+        lead: The stage whose default tolerance holds.
+        refining_steps: The most steps spent on sharpening a point before it is differentiated.
+        first_suffices: The first stage nearly always does, so an eager call compiles only that.
+    """
+
+    stages: tuple[Stage, ...]
+    lead: int = 0
+    refining_steps: int = 50_000
+    first_suffices: bool = False
+
+    def stopping(self, problem: Problem) -> Stopping:
+        handover = max(stage.until or 0 for stage in self.stages)
+        budget = handover + self.stages[-1].solver.stopping(problem).max_steps
+        return self.stages[self.lead].solver.stopping(problem)._replace(max_steps=budget)
+
+
+def default_plan(problem: Problem) -> Plan | None:
+    """`None` for a kind of problem that this package does not know."""
+    return _game_plan(problem) if isinstance(problem, MatrixGame) else None
+
+
+def _game_plan(game: MatrixGame) -> Plan:
+    short, long = sorted(game.shape)
+    dense, exact = isinstance(game.payoffs.matrix, DenseMap), game.payoffs.temperature is None
+    newton, single = Stage(PathFollowing()), game.x0.dtype == jnp.float32
+    if dense and short <= 128:
+        return Plan((newton,), refining_steps=100)
+
+    solver = RestartedPrimalDual() if exact else OptimisticMWU()
+    if short > 8192 if dense else short * long > 2048**2:
+        return Plan((Stage(solver),), refining_steps=max(1000, min(50_000, 200_000_000 // (short + long))))
+
+    # First-order steps get about the time that Newton's would take.
+    stages = (Stage(solver, until=500 + short), newton)
+    windowed = exact and dense and short * long >= 512**2
+    if windowed:
+        stages = (Stage(WindowedPrimalDual(), until=1000 + 2 * short), *stages)
+    return Plan(stages, 0 if single else -1, 100, first_suffices=windowed and single)

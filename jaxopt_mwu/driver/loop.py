@@ -55,63 +55,53 @@ def _run_stages(
 ) -> Outcome:
     blank = jax.eval_shape(lambda: goal.check(problem, problem.first_guess()))
     best = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), blank)
-    outcome = Outcome(best, jnp.int32(0), jnp.array(False), None, {})
+    steps, stats = jnp.int32(0), {}
     for stage in stages:
-        first = stage is stages[0]
-        budget = max_steps - outcome.steps
+        first, limit = stage is stages[0], jnp.minimum(max_steps, stage.until or max_steps)
         if not first:
-            problem = problem.with_start(*outcome.best.point)
-            budget = jnp.where(outcome.best.is_settled, 0, budget)
-        report = bar and functools.partial(_report, bar, outcome.steps, max_steps)
+            problem = problem.with_start(*best.point)
+            limit = jnp.where(best.is_settled & (goal.aim is None), 0, limit)
         state = stage.solver.init(problem, key=key)
-        end = _run_stage(problem, stage, goal, budget, state, outcome.best, first, report)
-        stats = outcome.stats | stage.solver.stats(end.state)
+        no_error = jnp.full_like(best.error, jnp.inf)
+        start = _Carry(state, best, steps, no_error, steps, jnp.array(False), jnp.array(first))
+        report = bar and functools.partial(bar.report, total=max_steps)
+        end = _run_stage(problem, stage, goal, limit, start, report)
+        stats = stage.solver.stats(end.state) | stats
         if len(stages) > 1:
-            stats[f"{type(stage.solver).__name__}_steps"] = end.steps
-        state = end.state if first else outcome.state
-        outcome = Outcome(end.best, outcome.steps + end.steps, end.diverged, state, stats)
-    return outcome
+            stats[f"{type(stage.solver).__name__}_steps"] = end.steps - steps
+        best, steps = end.best, end.steps
+    return Outcome(best, steps, end.diverged, end.state if len(stages) == 1 else None, stats)
 
 
 def _run_stage(
-    problem: Problem,
-    stage: Stage,
-    goal: Goal,
-    budget: Array,
-    state: PyTree,
-    best: Candidate,
-    first: bool,
-    report: Any,
+    problem: Problem, stage: Stage, goal: Goal, limit: Array, start: _Carry, report: Any
 ) -> _Carry:
     solver = stage.solver
     block = solver.stopping(problem).check_every
-    if stage.budget is not None:
-        budget = jnp.minimum(budget, stage.budget)
 
     def goes_on(carry: _Carry) -> Array:
         best, steps = carry.best, carry.steps
-        stuck = best.is_settled & (steps - carry.improved_at >= 5 * block + steps // 8)
-        done = best.is_final | stuck | carry.diverged | (steps >= budget)
-        if stage.budget is not None:
+        patience = 5 * block + (steps - start.steps) // 8
+        stuck = best.is_settled & (steps - carry.improved_at >= patience)
+        done = best.is_final | stuck | carry.diverged | (steps >= limit)
+        if stage.until is not None:
             # Hand over early if even an error that fell like steps**-4 would miss the goal.
             shortfall = best.error / jnp.maximum(best.tolerance, best.resolution)
-            pace = (stage.budget / steps.astype(shortfall.dtype)) ** 4
-            done |= (steps >= stage.budget // 6) & (shortfall > pace)
-        return carry.fresh | ~done
+            pace = (stage.until / steps.astype(shortfall.dtype)) ** 4
+            done |= (steps >= stage.until // 6) & (shortfall > pace)
+        return carry.fresh | ~(done | solver.gives_up(carry.state))
 
     def advance(carry: _Carry) -> _Carry:
-        # The first pass takes no step and checks the guess, so the check compiles only once.
+        # The very first pass takes no step and checks the guess, so the check compiles only once.
         # One length for a whole batch spares it a masked copy of the state at every step.
-        length = jnp.where(goes_on(carry), jnp.minimum(budget - carry.steps, block), block)
+        length = jnp.where(goes_on(carry), jnp.minimum(limit - carry.steps, block), block)
         length = least_in_batch(jnp.where(carry.fresh, 0, length))
         state = lax.fori_loop(0, length, lambda _, state: solver.step(problem, state), carry.state)
-        point, steps = solver.point(problem, state), carry.steps + length
-        if first:
-            point = select(carry.fresh, problem.first_guess(), point)
-        candidate = goal.check(problem, problem.polish(*point))
+        point = select(carry.fresh, problem.first_guess(), solver.point(problem, state))
+        candidate, steps = goal.check(problem, problem.polish(*point)), carry.steps + length
         best = select(carry.fresh | candidate.beats(carry.best), candidate, carry.best)
         if report is not None:
-            report(steps, best.gap)
+            report(steps, gap=best.gap)
         improved = ~carry.fresh & (candidate.error < 0.9 * carry.least_error)
         return _Carry(
             state,
@@ -123,13 +113,7 @@ def _run_stage(
             fresh=jnp.array(False),
         )
 
-    zero, worst = jnp.int32(0), jnp.full_like(best.error, jnp.inf)
-    start = _Carry(state, best, zero, worst, zero, jnp.array(False), jnp.array(first))
     return lax.while_loop(goes_on, advance, start)
-
-
-def _report(bar: ProgressBar, earlier: Array, total: Array, steps: Array, gap: Array) -> None:
-    bar.report(earlier + steps, total, gap)
 
 
 def is_finite(tree: PyTree) -> Array:

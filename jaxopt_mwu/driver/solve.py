@@ -1,7 +1,7 @@
 """`solve`: steps until the certificate holds."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,14 +11,14 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..core.batching import select
-from ..core.checks import as_count, as_nonnegative, is_false, is_nonnegative
+from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_true, is_nonnegative
 from ..core.compiled import compiled
 from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
 from ..core.solver import Solver, as_solver
 from ..core.status import Status
 from .answer import Found, differentiable_fields
-from .defaults import Stage, default_stages
+from .defaults import Plan, Stage, default_plan
 from .goal import Accuracy, Goal
 from .implicit import Implicit
 from .loop import is_finite, iterate
@@ -26,6 +26,17 @@ from .progress import ProgressBar
 
 _IMPLICIT = Implicit()
 _UNSET = -1
+
+
+class _Request(NamedTuple):
+    rtol: ArrayLike | None
+    atol: ArrayLike
+    max_steps: ArrayLike
+    warm_start: Point | None
+    key: PRNGKeyArray | None
+    derivative: Implicit
+    strict: bool
+    progress: bool
 
 
 def solve(
@@ -70,9 +81,11 @@ def solve(
         raise TypeError(f"`derivative` must be an `Implicit`; got {derivative!r}.")
     if max_steps is not None and not isinstance(max_steps, jax.core.Tracer):
         max_steps = np.int32(as_count("max_steps", max_steps))
-    solution, best, answered = _solve(
-        problem,
-        None if solver is None else as_solver(solver),
+    default = default_plan(problem)
+    plan = default if solver is None else Plan((Stage(as_solver(solver)),))
+    if plan is None:
+        raise TypeError(f"A {type(problem).__name__} has no default solver; pass `solver`.")
+    request = _Request(
         None if rtol is None else as_nonnegative("rtol", rtol),
         as_nonnegative("atol", atol),
         np.int32(_UNSET) if max_steps is None else max_steps,
@@ -82,6 +95,11 @@ def solve(
         bool(strict),
         bool(progress),
     )
+    if plan.first_suffices and is_eager(problem, request) and not progress:
+        solution, _, answered = _solve(problem, plan._replace(stages=plan.stages[:1]), plan, request)
+        if is_true(answered):
+            return solution
+    solution, best, answered = _solve(problem, plan, default or plan, request)
     if strict and is_false(answered):
         raise SolveError(dataclasses.replace(solution, **best))
     return solution
@@ -89,34 +107,22 @@ def solve(
 
 @compiled
 def _solve(
-    problem: Problem,
-    solver: Solver | None,
-    rtol: Array | None,
-    atol: Array,
-    max_steps: Array,
-    warm_start: Point | None,
-    key: PRNGKeyArray | None,
-    derivative: Implicit,
-    strict: bool,
-    progress: bool,
+    problem: Problem, plan: Plan, refiner: Plan, request: _Request
 ) -> tuple[Solution, dict[str, Any], Array]:
-    defaults = default_stages(problem)
-    stages = defaults if solver is None else (Stage(solver),)
-    if not stages:
-        raise TypeError(f"A {type(problem).__name__} has no default solver; pass `solver`.")
-    fixed, stages, rtol, atol, warm_start = _stop_gradient((problem, stages, rtol, atol, warm_start))
+    fixed, plan, refiner, request = _stop_gradient((problem, plan, refiner, request))
+    rtol, atol, max_steps, warm_start, key, derivative, strict, progress = request
+    stages = plan.stages
     if warm_start is not None:
         start = fixed.x0, fixed.y0
         warm_start = jax.tree.map(lambda new, old: new.astype(old.dtype), warm_start, start)
         warm_start = fixed.polish(*warm_start)
         fixed = fixed.with_start(*select(is_finite(warm_start), warm_start, start))
 
-    stopping = stages[0].solver.stopping(fixed)
+    stopping = plan.stopping(fixed)
     goal = Goal(Accuracy(stopping.rtol if rtol is None else rtol, atol))
     if rtol is None and stopping.aim is not None:
         goal = goal._replace(aim=Accuracy(stopping.aim, atol))
-    budget = sum(stage.budget or stage.solver.stopping(fixed).max_steps for stage in stages)
-    max_steps = jnp.where(max_steps == _UNSET, budget, max_steps).astype(jnp.int32)
+    max_steps = jnp.where(max_steps == _UNSET, stopping.max_steps, max_steps).astype(jnp.int32)
     valid = fixed.is_valid() & stages[0].solver.is_valid()
     valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(atol)
 
@@ -129,8 +135,7 @@ def _solve(
     success, verdict = valid & best.success, valid & best.has_verdict
 
     usable = success if strict else valid & ~verdict
-    refiners = (defaults or stages)[-1:] if goal.aim is None else ()
-    found = Found(best.point, success, usable, refiners, key, derivative, strict)
+    found = Found(best.point, success, usable, None if goal.aim else refiner, key, derivative, strict)
     fields = differentiable_fields(problem, found)
     no_value = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)
     fields["value"] = _overwrite(fields["value"], verdict | ~valid, jnp.where(valid, no_value, jnp.nan))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..core.batching import select, when
-from ..core.checks import as_scalar, is_false, namespace, require
+from ..core.checks import as_scalar, is_eager, is_false, namespace, require
 from ..core.compiled import compiled
 from ..core.linear_map import DenseMap, LinearMap, dot
 from ..core.matrices import as_linear_map
@@ -66,7 +66,7 @@ class MatrixGame(Problem):
                     f"{temperature}. Leave it out for the exact game."
                 )
         # Concrete data is checked now, even inside `jit`.
-        concrete = namespace(*jax.tree.leaves((matrix, temperature))) is np
+        concrete = is_eager(matrix, temperature)
         with jax.ensure_compile_time_eval() if concrete else contextlib.nullcontext():
             self.payoffs, self.x0, self.y0 = _prepare(matrix, offset, temperature)
         require(
@@ -152,6 +152,14 @@ class MatrixGame(Problem):
         safest_row = jax.nn.one_hot(self.payoffs.row_min.argmax(), m, dtype=dtype)
         safest_column = jax.nn.one_hot(self.payoffs.column_max.argmin(), n, dtype=dtype)
         return select(self.payoffs.scale == 0, (safest_row, safest_column), (self.x0, self.y0))
+
+    def unmasked_start(self, start: Point | None = None) -> Point:
+        """The start, less its weight on masked actions, which would swamp a first-order step."""
+        x, y = (
+            jnp.where(downside > 1e3, jnp.minimum(weights, downside**-2), weights)
+            for weights, downside in zip(start or (self.x0, self.y0), self.payoffs.downsides(), strict=True)
+        )
+        return x, y
 
     def units(self, x: Array, y: Array) -> Point:
         row, column = self.players(x, y)

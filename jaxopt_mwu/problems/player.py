@@ -19,6 +19,9 @@ class Player(NamedTuple):
     largest_entry: Array
     temperature: Array | None
 
+    def mean_gain(self) -> Array:
+        return dot(self.strategy, self.gains)
+
     def shortfalls(self) -> Array:
         """What each action loses to the best response; `-temperature * log` of a logit one."""
         shortfalls = self.gains.max() - self.gains
@@ -29,7 +32,7 @@ class Player(NamedTuple):
     def regret(self) -> Array:
         """What the player gains by switching to a best response. The two regrets sum to the gap."""
         if self.temperature is None:
-            return self.gains.max() - dot(self.strategy, self.gains)
+            return self.gains.max() - self.mean_gain()
         return dot(self.strategy, self.shortfalls() + self.temperature * self._log_of_counted())
 
     def rounding_error(self, magnitudes: Array) -> Array:

@@ -57,7 +57,7 @@ class OptimisticMWU(Solver):
 
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> OptimisticState:
         require_game(self, problem)
-        strategies = interior_start(problem)
+        strategies = tuple(p / p.sum() for p in problem.unmasked_start(interior_start(problem)))
         row, column = (
             Optimist(LearnerState.of(strategy), strategy, loss, Mean.empty(strategy))
             for strategy, loss in zip(strategies, _losses(problem, *strategies), strict=True)
@@ -111,7 +111,7 @@ def _losses(game: MatrixGame, x: Array, y: Array) -> tuple[Array, Array]:
 
 def _safe_step_size(game: MatrixGame) -> Array:
     full_range = game.payoffs.column_max.max() - game.payoffs.row_min.min()
-    return 1 / jnp.clip(full_range, 1e-3, 1e16)
+    return 1 / jnp.clip(jnp.minimum(full_range, 2 * game.payoffs.largest), 1e-3, 1e16)
 
 
 def _search(game: MatrixGame, state: OptimisticState, strategies: Any, losses: Any) -> Array:

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ...core.linear_map import LinearMap, dot
 from ...core.problem import Point
 from ...geometry.simplex import project_simplex
+
+_POWER_ROUNDS = 4
 
 
 class GameView(NamedTuple):
@@ -41,12 +44,12 @@ class GameView(NamedTuple):
         x, y = (dot(p - q, (p - q) / m) for p, q, m in zip(a, b, self.mobility, strict=True))
         return x, y
 
-    def stiffness(self, point: Point, guess: Array, rounds: int) -> tuple[Array, Array]:
-        """The norm of the matrix for moves within the supports, and the move of `y` that has it.
+    def stiffness(self, guess: Array) -> tuple[Array, Array]:
+        """The norm of the matrix on the supports of `nearby`, and the move of `y` that has it.
 
         It is often several times less than the full norm. Found by power iteration from `guess`.
         """
-        x_free, y_free = (jnp.where(p > 0, m, 0) for p, m in zip(point, self.mobility, strict=True))
+        x_free, y_free = (jnp.where(p > 0, m, 0) for p, m in zip(self.nearby, self.mobility, strict=True))
         x_share, y_share = x_free / x_free.sum(), y_free / y_free.sum()
 
         def bounce(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -56,6 +59,9 @@ class GameView(NamedTuple):
             squared = jnp.sqrt(dot(y_free * losses, losses))
             return squared, y_free * losses / jnp.where(squared > 0, squared, 1)
 
+        # Fixed noise covers the directions that the guess lacks.
+        noise = np.random.default_rng(0).normal(0, 0.3 / len(guess) ** 0.5, len(guess))
+        guess = jnp.where(y_free > 0, guess + jnp.sqrt(y_free) * noise.astype(guess.dtype), 0)
         start = jnp.zeros((), guess.dtype), guess
-        squared, move = lax.fori_loop(0, rounds, bounce, start)
+        squared, move = lax.fori_loop(0, _POWER_ROUNDS, bounce, start)
         return jnp.sqrt(squared), move

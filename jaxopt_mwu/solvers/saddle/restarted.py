@@ -1,10 +1,9 @@
 """The restarted primal-dual method for large games."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
@@ -14,6 +13,7 @@ from ...core.solver import Solver, Stopping
 from ...problems.matrix_game import MatrixGame, require_game
 from .game_view import GameView
 from .step import primal_dual_step
+from .window import Whole, Window
 
 _REVIEW_EVERY = 8
 
@@ -21,8 +21,8 @@ _REVIEW_EVERY = 8
 class Epoch(NamedTuple):
     """What holds from one restart to the next."""
 
+    window: Any
     anchor: Point
-    anchor_residual: Array
     first_step: Array
     step_size: Array
     balance: Array
@@ -31,12 +31,13 @@ class Epoch(NamedTuple):
 
 
 class RestartedState(NamedTuple):
+    """Vectors have one entry for each action in the epoch's window."""
+
     iterate: Point  # reflected, so not always feasible
     point: Point
     count: Array
-    residual: Array  # at the last review
+    residuals: tuple[Array, Array]  # at the epoch's first step, and at the last review
     epoch: Epoch
-    mobility: Point
 
 
 class RestartedPrimalDual(Solver):
@@ -51,33 +52,40 @@ class RestartedPrimalDual(Solver):
     matrix and little memory, so this suits large, sparse and matrix-free games.
     """
 
+    window_type: ClassVar[Any] = Whole
+    settling_steps: ClassVar[int] = 0
+
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> RestartedState:
         require_game(self, problem, exact=True)
-        rows, columns = problem.payoffs.downsides()
-        start = jnp.minimum(problem.x0, 1 / rows), jnp.minimum(problem.y0, 1 / columns)
-        zero, count = jnp.zeros((), rows.dtype), jnp.int32(0)
-        # The first step has length zero. The restart that follows it sets the step size.
-        epoch = Epoch(start, zero + jnp.inf, count, zero, zero + 1, jnp.zeros_like(columns), count)
-        return RestartedState(start, start, count, zero + jnp.inf, epoch, (rows**-2, columns**-2))
+        window = self.window_type.blank(problem)
+        zero, count, blank = jnp.zeros((), problem.x0.dtype), jnp.int32(0), window.mobility
+        # The first step has length zero. The restart that follows it moves to the game's start.
+        epoch = Epoch(window, blank, count, zero, zero + 1, 0 * blank[1], count)
+        return RestartedState(blank, blank, count, (zero, zero), epoch)
 
     def step(self, problem: MatrixGame, state: RestartedState) -> RestartedState:
-        view, epoch = GameView(problem.payoffs.matrix, state.mobility, state.point), state.epoch
+        epoch, count = state.epoch, state.count
+        view = GameView(epoch.window.matrix(problem), epoch.window.mobility, state.point)
         x_step, y_step = epoch.step_size / epoch.balance, epoch.step_size * epoch.balance
         point = primal_dual_step(view, state.iterate, x_step, y_step, theta=2)
-        epoch, residual = when(
-            state.count % _REVIEW_EVERY == 0,
-            lambda: _review(view, state, point),
-            (epoch, state.residual),
+
+        no = jnp.array(False)
+        residuals, due, unstable = when(
+            (count % _REVIEW_EVERY == 0) | (count == epoch.first_step),
+            lambda: self._review(*lax.stop_gradient((view, state, point))),
+            (state.residuals, no, no),
         )
-        k = (state.count - epoch.first_step).astype(x_step.dtype)  # -1 at a restart
+        epoch = when(due, lambda: self._restart(problem, view, state, point, unstable), epoch)
+        k = (count - epoch.first_step).astype(x_step.dtype)  # -1 at a restart
         iterate = jax.tree.map(
             lambda new, old, anchor: ((k + 1) * (2 * new - old) + anchor) / (k + 2),
             *(point, state.iterate, epoch.anchor),
         )
-        return RestartedState(iterate, point, state.count + 1, residual, epoch, state.mobility)
+        point = select(due, epoch.anchor, point)
+        return RestartedState(iterate, point, count + 1, residuals, epoch)
 
     def point(self, problem: MatrixGame, state: RestartedState) -> Point:
-        return state.point
+        return _in_game(problem, state, state.point)
 
     def stats(self, state: RestartedState) -> dict[str, Any]:
         return {"restarts": jnp.maximum(state.epoch.number - 1, 0)}
@@ -85,41 +93,66 @@ class RestartedPrimalDual(Solver):
     def stopping(self, problem: MatrixGame) -> Stopping:
         return Stopping(1e-5 if problem.x0.dtype == jnp.float32 else 1e-7, 100_000, 16)
 
+    def _review(self, view: GameView, state: RestartedState, point: Point) -> tuple[Any, ...]:
+        """A restart is due once the residual has fallen far, or fallen and turned, or in time."""
+        epoch, count = state.epoch, state.count
+        x_moved, y_moved = view.squared_distances(point, state.iterate)
+        residual = jnp.sqrt(x_moved * epoch.balance + y_moved / epoch.balance)
+        age, (first, last) = count - epoch.first_step, state.residuals
+        first = jnp.where(age == 0, residual, first)
+        unstable = residual > jnp.maximum(2 * first, 16 * jnp.finfo(residual.dtype).eps)
+        fallen = (residual <= 0.1 * first) | ((residual <= 0.8 * first) & (residual > last))
+        overdue = (age >= 0.6 * count) | (count <= self.settling_steps)
+        due = (count == 0) | ((age > 0) & (unstable | fallen | overdue))
+        return (first, residual), due, unstable
 
-def _review(view: GameView, state: RestartedState, point: Point) -> tuple[Epoch, Array]:
-    """Restarts once the residual has fallen far, or has fallen and turned, or after long enough."""
-    epoch, age = state.epoch, state.count - state.epoch.first_step
-    x_moved, y_moved = lax.stop_gradient(view.squared_distances(point, state.iterate))
-    moved = jnp.sqrt(x_moved * epoch.balance + y_moved / epoch.balance)
-    residual = jnp.where(state.count == 0, jnp.inf, moved / epoch.step_size)
-    progress = residual / epoch.anchor_residual
-    unstable = (progress > 2) & (moved > 16 * jnp.finfo(moved.dtype).eps)
-    turned = (progress <= 0.8) & (residual > state.residual)
-    due = unstable | turned | (progress <= 0.1) | (age >= 0.6 * state.count)
+    def _restart(
+        self, game: MatrixGame, view: GameView, state: RestartedState, point: Point, unstable: Array
+    ) -> Epoch:
+        # An epoch whose step was too long for the supports that it met is taken back.
+        anchor = _in_game(game, state, select(unstable, state.epoch.anchor, point))
+        game, view, state, point, fixed = lax.stop_gradient((game, view, state, point, anchor))
+        epoch, first = state.epoch, state.count == 0
+        window = epoch.window.refocus(game, fixed, jnp.where(first, 0.05, epoch.step_size))
+        anchor = window.narrow(anchor[0], 0), window.narrow(anchor[1], 1)
 
-    def restart() -> Epoch:
-        # A step that was too long for the supports that it met is taken back.
-        old, new = (epoch.anchor, 1.2 * epoch.anchor_residual), (point, residual)
-        steps = _choose_steps(*lax.stop_gradient((view, state, point, y_moved)), unstable)
-        return Epoch(*select(unstable, old, new), state.count + 1, *steps, epoch.number + 1)
+        # The last move shows any direction that has begun to oscillate.
+        move = point[1] - state.iterate[1]
+        move /= jnp.sqrt(view.squared_distances(point, state.iterate)[1]) + 1e-30
+        guess = window.narrow(epoch.window.widen(game, epoch.stiffest_move + move, 1), 1)
+        new_view = GameView(window.matrix(game), window.mobility, lax.stop_gradient(anchor))
+        norm, stiffest_move = new_view.stiffness(guess)
+        safety = jnp.where(state.count < self.settling_steps, 0.8, 0.93)
+        longest = jnp.where(first, 1, jnp.where(unstable, 0.7, 2) * epoch.step_size)
+        step_size = jnp.minimum(safety / norm, jnp.minimum(longest, 1e4))
 
-    return when(due, restart, epoch), residual
+        balance = jnp.where(first | unstable, epoch.balance, _rebalanced(view, epoch, point))
+        first_step, number = state.count + 1, epoch.number + 1
+        return Epoch(window, anchor, first_step, step_size, balance, stiffest_move, number)
 
 
-def _choose_steps(
-    view: GameView, state: RestartedState, point: Point, y_moved: Array, unstable: Array
-) -> tuple[Array, Array, Array]:
-    """The next epoch's step size, balance and stiffest move."""
-    epoch, y, first = state.epoch, point[1], state.count == 0
-    # The last move shows any direction that has begun to oscillate; noise covers all others.
-    last_move = (y - state.iterate[1]) / (jnp.sqrt(y_moved) + 1e-30)
-    noise = np.random.default_rng(0).normal(0, 0.3 / len(y) ** 0.5, len(y)).astype(y.dtype)
-    guess = epoch.stiffest_move + last_move + noise * jnp.sqrt(state.mobility[1])
-    norm, stiffest_move = view.stiffness(point, jnp.where(y > 0, guess, 0), rounds=3)
-    limit = jnp.where(first, 1, jnp.where(unstable, 0.7, 2) * epoch.step_size)
-    step_size = jnp.minimum(0.95 / norm, jnp.minimum(limit, 1e4))
+class WindowedPrimalDual(RestartedPrimalDual):
+    """The same steps on a `Window` of a dense game, chosen afresh at each restart.
 
+    It cannot finish if the supports overflow the window, so it serves only as a first stage.
+    """
+
+    window_type = Window
+    settling_steps = 32  # until then the window changes at every review
+
+    def gives_up(self, state: RestartedState) -> Array:
+        return state.epoch.window.overflows & (state.epoch.first_step > 2 * self.settling_steps)
+
+
+def _rebalanced(view: GameView, epoch: Epoch, point: Point) -> Array:
+    """Halfway, in logarithms, to the ratio of the distances that the players have travelled."""
     x_travel, y_travel = view.squared_distances(point, epoch.anchor)
-    imbalance = jnp.clip(jnp.sqrt(y_travel / x_travel) / epoch.balance, 0.1, 10)
-    imbalance = jnp.where(first | unstable | (x_travel == 0) | (y_travel == 0), 1, imbalance)
-    return step_size, jnp.clip(epoch.balance * jnp.sqrt(imbalance), 1e-3, 1e3), stiffest_move
+    factor = jnp.clip(jnp.sqrt(y_travel / x_travel) / epoch.balance, 0.1, 10)
+    factor = jnp.where((x_travel == 0) | (y_travel == 0), 1, factor)
+    return jnp.clip(epoch.balance * jnp.sqrt(factor), 1e-3, 1e3)
+
+
+def _in_game(game: MatrixGame, state: RestartedState, point: Point) -> Point:
+    """A point of the window as one of the game; before the first step, the game's start."""
+    x, y = (state.epoch.window.widen(game, point[side], side) for side in (0, 1))
+    return select(state.count == 0, game.unmasked_start(), (x, y))

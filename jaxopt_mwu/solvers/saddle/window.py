@@ -1,0 +1,89 @@
+"""The rows and columns of a game that a solver is working on."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ...core.linear_map import DenseMap, LinearMap
+from ...core.problem import Point
+from ...problems.matrix_game import MatrixGame
+
+
+class Whole(NamedTuple):
+    """All of them. The methods are those of `Window`."""
+
+    mobility: Point
+
+    @classmethod
+    def blank(cls, game: MatrixGame) -> "Whole":
+        return cls(_mobility(game))
+
+    def refocus(self, game: MatrixGame, point: Point, step_size: Array) -> "Whole":
+        return self
+
+    def matrix(self, game: MatrixGame) -> LinearMap:
+        return game.payoffs.matrix
+
+    def narrow(self, vector: Array, side: int) -> Array:
+        return vector
+
+    def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
+        return vector
+
+
+class Window(NamedTuple):
+    """The most promising ones, with a copy of their payoffs. Side 0 is the rows, 1 the columns.
+
+    An equilibrium of a random m x n game plays about `m n / (m + n)` actions a side, and most
+    others play fewer. The window holds that many and a fifth of the rest, which leaves about a
+    third of the entries to multiply by.
+
+    Attributes:
+        overflows: Whether an action that wants to be played was left out.
+    """
+
+    mobility: Point
+    indices: tuple[Array, Array]
+    payoffs: DenseMap
+    overflows: Array
+
+    @classmethod
+    def blank(cls, game: MatrixGame) -> "Window":
+        support = math.prod(game.shape) / sum(game.shape)
+        m, n = (math.ceil(support + (size - support) / 5) for size in game.shape)
+        dtype = game.x0.dtype
+        indices = jnp.arange(m, dtype=jnp.int32), jnp.arange(n, dtype=jnp.int32)
+        mobility = jnp.ones(m, dtype), jnp.ones(n, dtype)
+        return cls(mobility, indices, DenseMap(jnp.zeros((m, n), dtype)), jnp.array(False))
+
+    def refocus(self, game: MatrixGame, point: Point, step_size: Array) -> "Window":
+        """Keeps the actions that a gradient step from `point` would leave with the most weight."""
+        indices, overflows = [], jnp.array(False)
+        for player, old in zip(game.players(*point), self.indices, strict=True):
+            edge = (player.gains - player.mean_gain()) / player.downside
+            scores = player.strategy * player.downside + step_size * edge
+            kept = lax.top_k(scores, len(old))[1]
+            indices.append(kept)
+            overflows |= (scores[kept[-1]] > 0) & (len(old) < len(edge))
+        (rows, columns), (x_mobility, y_mobility) = indices, _mobility(game)
+        payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns]
+        mobility = x_mobility[rows], y_mobility[columns]
+        return Window(mobility, (rows, columns), DenseMap(payoffs.get(mode="promise_in_bounds")), overflows)
+
+    def matrix(self, game: MatrixGame) -> LinearMap:
+        return self.payoffs
+
+    def narrow(self, vector: Array, side: int) -> Array:
+        return vector.at[self.indices[side]].get(mode="promise_in_bounds")
+
+    def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
+        zeros = jnp.zeros(game.shape[side], vector.dtype)
+        return zeros.at[self.indices[side]].set(vector, unique_indices=True, mode="promise_in_bounds")
+
+
+def _mobility(game: MatrixGame) -> Point:
+    rows, columns = game.payoffs.downsides()
+    return rows**-2, columns**-2
