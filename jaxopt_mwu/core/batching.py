@@ -71,8 +71,14 @@ def in_chunks(compute: Callable[[], Tree], flops: int | None = None) -> Tree:
 
 def _chunked(fn: Callable[..., Tree], flops: int | None) -> Callable[..., Tree]:
     def rule(size: int, batched: Sequence[bool], *args: Array) -> tuple[Tree, Any]:
-        member_bytes = sum(a.nbytes for a, b in zip(args, batched, strict=True) if b) // max(size, 1)
-        fits = _SERIAL_FLOPS // max(flops, 1) if flops is not None else _CACHE_BYTES // max(member_bytes, 1)
+        member_bytes = sum(a.nbytes for a, b in zip(args, batched, strict=True) if b) // max(
+            size, 1
+        )
+        fits = (
+            _SERIAL_FLOPS // max(flops, 1)
+            if flops is not None
+            else _CACHE_BYTES // max(member_bytes, 1)
+        )
         mapped = functools.partial(_map, fn, size, batched, max(fits, 1))
         outputs = _chunked(mapped, flops and flops * size)(*args)
         return outputs, jax.tree.map(lambda _: True, outputs)
@@ -82,7 +88,9 @@ def _chunked(fn: Callable[..., Tree], flops: int | None) -> Callable[..., Tree]:
     return wrapped
 
 
-def _map(fn: Callable[..., Tree], size: int, batched: Sequence[bool], fits: int, *args: Array) -> Tree:
+def _map(
+    fn: Callable[..., Tree], size: int, batched: Sequence[bool], fits: int, *args: Array
+) -> Tree:
     """Like `lax.map`, but the chunks are all alike, so that `fn` compiles once."""
     over_chunk = jax.vmap(fn, [0 if b else None for b in batched])
     if size <= fits:
@@ -99,5 +107,7 @@ def _map(fn: Callable[..., Tree], size: int, batched: Sequence[bool], fits: int,
         merged = (a if part is None else part for a, part in zip(args, parts, strict=True))
         return (over_chunk if chunk > 1 else fn)(*merged)
 
-    outputs = lax.map(one_chunk, [stacked(a) if b else None for a, b in zip(args, batched, strict=True)])
+    outputs = lax.map(
+        one_chunk, [stacked(a) if b else None for a, b in zip(args, batched, strict=True)]
+    )
     return jax.tree.map(lambda out: lax.collapse(out, 0, len(shape))[:size], outputs)

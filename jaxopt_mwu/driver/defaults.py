@@ -55,7 +55,9 @@ def _game_plan(game: MatrixGame) -> Plan:
 
     solver = RestartedPrimalDual() if exact else OptimisticMWU()
     if short > 8192 if dense else short * long > 2048**2:
-        return Plan((Stage(solver),), refining_steps=max(1000, min(50_000, 200_000_000 // (short + long))))
+        return Plan(
+            (Stage(solver),), refining_steps=max(1000, min(50_000, 200_000_000 // (short + long)))
+        )
 
     # First-order steps get about the time that Newton's would take.
     stages = (Stage(solver, until=500 + short), newton)

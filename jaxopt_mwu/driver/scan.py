@@ -17,7 +17,11 @@ _SHORT = 32
 
 
 def checkpointed_scan(
-    body: Body, carry: PyTree, xs: PyTree, length: int, report: Callable[[Array], None] | None = None
+    body: Body,
+    carry: PyTree,
+    xs: PyTree,
+    length: int,
+    report: Callable[[Array], None] | None = None,
 ) -> tuple[PyTree, PyTree]:
     """`lax.scan`, keeping one carry for each block. `report` gets the count after each block."""
     if length <= _SHORT and report is None:

@@ -96,7 +96,9 @@ def solve(
         bool(progress),
     )
     if plan.first_suffices and is_eager(problem, request) and not progress:
-        solution, _, answered = _solve(problem, plan._replace(stages=plan.stages[:1]), plan, request)
+        solution, _, answered = _solve(
+            problem, plan._replace(stages=plan.stages[:1]), plan, request
+        )
         if is_true(answered):
             return solution
     solution, best, answered = _solve(problem, plan, default or plan, request)
@@ -135,10 +137,14 @@ def _solve(
     success, verdict = valid & best.success, valid & best.has_verdict
 
     usable = success if strict else valid & ~verdict
-    found = Found(best.point, success, usable, None if goal.aim else refiner, key, derivative, strict)
+    found = Found(
+        best.point, success, usable, None if goal.aim else refiner, key, derivative, strict
+    )
     fields = differentiable_fields(problem, found)
     no_value = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)
-    fields["value"] = _overwrite(fields["value"], verdict | ~valid, jnp.where(valid, no_value, jnp.nan))
+    fields["value"] = _overwrite(
+        fields["value"], verdict | ~valid, jnp.where(valid, no_value, jnp.nan)
+    )
     fields["x"] = _overwrite(fields["x"], verdict, jnp.nan)
     answered = success | verdict
     solution = problem.solution_type(

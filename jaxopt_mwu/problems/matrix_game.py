@@ -124,7 +124,9 @@ class MatrixGame(Problem):
         if payoffs.temperature is None:
             ambiguity = jnp.maximum(row.ambiguity(), column.ambiguity())
         else:
-            error = ambiguity = jnp.maximum(gap, jnp.maximum(row.logit_error(), column.logit_error()))
+            error = ambiguity = jnp.maximum(
+                gap, jnp.maximum(row.logit_error(), column.logit_error())
+            )
 
         def rounding_error() -> Array:
             by_row, by_column = payoffs.matrix.magnitudes(x, y)
@@ -157,7 +159,9 @@ class MatrixGame(Problem):
         """The start, less its weight on masked actions, which would swamp a first-order step."""
         x, y = (
             jnp.where(downside > 1e3, jnp.minimum(weights, downside**-2), weights)
-            for weights, downside in zip(start or (self.x0, self.y0), self.payoffs.downsides(), strict=True)
+            for weights, downside in zip(
+                start or (self.x0, self.y0), self.payoffs.downsides(), strict=True
+            )
         )
         return x, y
 

@@ -52,7 +52,10 @@ class Payoffs(eqx.Module):
 
     def clipped_away(self, x: Array, y: Array) -> Array:
         """A bound on how much clipping has lowered the gap: zero unless a mask is played."""
-        rows, columns = jnp.maximum(-self.row_min - LIMIT, 0), jnp.maximum(self.column_max - LIMIT, 0)
+        rows, columns = (
+            jnp.maximum(-self.row_min - LIMIT, 0),
+            jnp.maximum(self.column_max - LIMIT, 0),
+        )
         return dot(x, rows) + dot(y, columns)
 
 

@@ -27,7 +27,9 @@ class Player(NamedTuple):
         shortfalls = self.gains.max() - self.gains
         if self.temperature is None:
             return shortfalls
-        return shortfalls + self.temperature * jnp.log(jnp.exp(-shortfalls / self.temperature).sum())
+        return shortfalls + self.temperature * jnp.log(
+            jnp.exp(-shortfalls / self.temperature).sum()
+        )
 
     def regret(self) -> Array:
         """What the player gains by switching to a best response. The two regrets sum to the gap."""

@@ -84,7 +84,9 @@ class OptimisticMWU(Solver):
                 predicted += temperature * player.learner.log_weights.total
                 rate = size / (1 + size * temperature)
             learner = _LEARNER.advance(player.learner, predicted, rate)
-            return Optimist(learner, strategy, loss, player.mean.add(_LEARNER.weights(learner), size))
+            return Optimist(
+                learner, strategy, loss, player.mean.add(_LEARNER.weights(learner), size)
+            )
 
         row, column = map(advance, players, strategies, losses)
         return OptimisticState(row, column, size)

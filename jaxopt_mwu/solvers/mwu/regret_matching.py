@@ -43,8 +43,8 @@ class PredictiveRegretMatching(Solver):
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> RegretMatchingState:
         require_game(self, problem, exact=True)
         row, column = (
-            Matcher(jnp.zeros_like(start), start, Mean.empty(start))
-            for start in (problem.x0, problem.y0)
+            Matcher(jnp.zeros_like(start), start / start.sum(), Mean.empty(start))
+            for start in problem.unmasked_start()
         )
         return RegretMatchingState(row, column, jnp.int32(0))
 

@@ -43,7 +43,9 @@ class PathFollowing(Solver):
             )
         # Step back from the start towards the centre, by less the better the start is.
         start = problem.x0, problem.y0
-        centre = tuple(1 / downside / jnp.sum(1 / downside) for downside in problem.payoffs.downsides())
+        centre = tuple(
+            1 / downside / jnp.sum(1 / downside) for downside in problem.payoffs.downsides()
+        )
         near, far = (sum(p.regret() for p in problem.players(*point)) for point in (start, centre))
         share = lax.stop_gradient(jnp.fmin(jnp.maximum(near / far, 1e-5), 1))
         x, y = (share * c + (1 - share) * s for c, s in zip(centre, start, strict=True))

@@ -49,7 +49,9 @@ class GameView(NamedTuple):
 
         It is often several times less than the full norm. Found by power iteration from `guess`.
         """
-        x_free, y_free = (jnp.where(p > 0, m, 0) for p, m in zip(self.nearby, self.mobility, strict=True))
+        x_free, y_free = (
+            jnp.where(p > 0, m, 0) for p, m in zip(self.nearby, self.mobility, strict=True)
+        )
         x_share, y_share = x_free / x_free.sum(), y_free / y_free.sum()
 
         def bounce(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:

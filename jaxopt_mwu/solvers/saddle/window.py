@@ -71,7 +71,9 @@ class Window(NamedTuple):
         (rows, columns), (x_mobility, y_mobility) = indices, _mobility(game)
         payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns]
         mobility = x_mobility[rows], y_mobility[columns]
-        return Window(mobility, (rows, columns), DenseMap(payoffs.get(mode="promise_in_bounds")), overflows)
+        return Window(
+            mobility, (rows, columns), DenseMap(payoffs.get(mode="promise_in_bounds")), overflows
+        )
 
     def matrix(self, game: MatrixGame) -> LinearMap:
         return self.payoffs
@@ -81,7 +83,9 @@ class Window(NamedTuple):
 
     def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
         zeros = jnp.zeros(game.shape[side], vector.dtype)
-        return zeros.at[self.indices[side]].set(vector, unique_indices=True, mode="promise_in_bounds")
+        return zeros.at[self.indices[side]].set(
+            vector, unique_indices=True, mode="promise_in_bounds"
+        )
 
 
 def _mobility(game: MatrixGame) -> Point:
