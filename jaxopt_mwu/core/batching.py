@@ -31,6 +31,11 @@ def _least_over_axis(size: int, batched: Sequence[bool], count: Array) -> tuple[
     return least_in_batch(count.min(axis=0, initial=jnp.iinfo(count.dtype).max)), False
 
 
+def is_lone_cpu() -> bool:
+    """Whether to tune for the CPU. With several devices that could gather a sharded array."""
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
 def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
@@ -57,8 +62,7 @@ def in_chunks(compute: Callable[[], Tree], flops: int | None = None) -> Tree:
     The result has no reverse-mode derivative.
     """
     if flops is None:
-        # With several devices the batch may be sharded, and a map would gather it.
-        chunked = jax.default_backend() == "cpu" and jax.device_count() == 1
+        chunked = is_lone_cpu()
     else:
         chunked = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11, 2)
     if not chunked:

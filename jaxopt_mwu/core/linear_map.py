@@ -11,6 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from .batching import is_lone_cpu
+
 _PROBES = 32
 
 
@@ -70,10 +72,20 @@ class DenseMap(LinearMap):
         return self.matrix.dtype
 
     def __matmul__(self, y: Array) -> Array:
-        return dot(self.matrix, y)
+        if (halves := self._halves()) is None:
+            return dot(self.matrix, y)
+        return dot(halves, jnp.broadcast_to(y[:, None], (2, len(y), 1))).ravel()
 
     def __rmatmul__(self, x: Array) -> Array:
-        return dot(x, self.matrix)
+        if (halves := self._halves()) is None:
+            return dot(x, self.matrix)
+        return jnp.add(*dot(x.reshape(2, 1, -1), halves))[0]
+
+    def _halves(self) -> Array | None:
+        """XLA runs a mid-sized product on one CPU thread, but a batch of two on two."""
+        m, n = self.shape
+        worthwhile = 2**19 < self.matrix.nbytes < 2**23 and m % 2 == 0 and is_lone_cpu()
+        return self.matrix.reshape(2, m // 2, n) if worthwhile else None
 
     def magnitudes(self, x: Array, y: Array) -> tuple[Array, Array]:
         absolute = jnp.abs(self.matrix)

@@ -56,9 +56,9 @@ class Problem(eqx.Module):
 
     def assess(self, x: PyTree, y: PyTree) -> Assessment:
         """The certificate of a polished point, with its scale and its rounding error."""
-        _, gap = self.certify(x, y)
-        one = jnp.ones_like(gap)
-        return Assessment(gap, scale=one, floor=jnp.finfo(gap.dtype).eps * one, error=gap)
+        value, gap = self.certify(x, y)
+        floor = 4 * jnp.finfo(gap.dtype).eps * jnp.maximum(1, jnp.abs(value))
+        return Assessment(gap, scale=jnp.ones_like(gap), floor=floor, error=gap)
 
     def lagrangian(self, x: PyTree, y: PyTree) -> Array:
         """A function that equals the value at a solution and is stationary there."""

@@ -15,7 +15,8 @@ from .goal import Accuracy, Goal
 from .implicit import Implicit, implicit_outputs
 from .loop import iterate
 
-_REFINING_GOAL = Goal(Accuracy(0.0, floors=16.0), aim=Accuracy(0.0, floors=0.1))
+_CLEAR = 16.0  # an active set counts as known within this many rounding floors
+_REFINING_GOAL = Goal(Accuracy(0.0, floors=_CLEAR), aim=Accuracy(0.0, floors=0.1))
 
 
 class Found(NamedTuple):
@@ -83,7 +84,8 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     budget = jnp.where(found.success, found.refiner.refining_steps, 0).astype(jnp.int32)
     problem = problem.with_start(*lax.stop_gradient(found.point))
     best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best
-    return best.point, best.is_settled | ~found.success
+    _, _, floor, _, ambiguity, _ = problem.assess(*best.point)
+    return best.point, (ambiguity <= _CLEAR * floor) | ~found.success
 
 
 @jax.custom_jvp

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..core.batching import in_chunks, least_in_batch, select
 from ..core.problem import Problem
 from .defaults import Stage
 from .goal import Candidate, Goal
 from .progress import ProgressBar
+
+_NO_LIMIT = 2**31 - 1
 
 
 class Outcome(NamedTuple):
@@ -94,7 +96,8 @@ def _run_stage(
     def advance(carry: _Carry) -> _Carry:
         # The very first pass takes no step and checks the guess, so the check compiles only once.
         # One length for a whole batch spares it a masked copy of the state at every step.
-        length = jnp.where(goes_on(carry), jnp.minimum(limit - carry.steps, block), block)
+        length = jnp.minimum(limit - carry.steps, _steps_to_next_check(carry, block))
+        length = jnp.where(goes_on(carry), length, _NO_LIMIT)
         length = least_in_batch(jnp.where(carry.fresh, 0, length))
         state = lax.fori_loop(0, length, lambda _, state: solver.step(problem, state), carry.state)
         point = select(carry.fresh, problem.first_guess(), solver.point(problem, state))
@@ -114,6 +117,14 @@ def _run_stage(
         )
 
     return lax.while_loop(goes_on, advance, start)
+
+
+def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:
+    """A first-order method that is far from its aim is checked less often."""
+    if block == 1:
+        return 1
+    far = carry.best.error > 3 * carry.best.aim
+    return jnp.where(far, block * jnp.clip(carry.steps // (3 * block), 1, 8), block)
 
 
 def is_finite(tree: PyTree) -> Array:

@@ -17,7 +17,7 @@ from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
 from ..core.solver import Solver, as_solver
 from ..core.status import Status
-from .answer import Found, differentiable_fields
+from .answer import Found, differentiable_fields, fields_at
 from .defaults import Plan, Stage, default_plan
 from .goal import Accuracy, Goal
 from .implicit import Implicit
@@ -101,16 +101,16 @@ def solve(
         )
         if is_true(answered):
             return solution
-    solution, best, answered = _solve(problem, plan, default or plan, request)
+    solution, point, answered = _solve(problem, plan, default or plan, request)
     if strict and is_false(answered):
-        raise SolveError(dataclasses.replace(solution, **best))
+        raise SolveError(dataclasses.replace(solution, **_best_fields(problem, point)))
     return solution
 
 
 @compiled
 def _solve(
     problem: Problem, plan: Plan, refiner: Plan, request: _Request
-) -> tuple[Solution, dict[str, Any], Array]:
+) -> tuple[Solution, Point, Array]:
     fixed, plan, refiner, request = _stop_gradient((problem, plan, refiner, request))
     rtol, atol, max_steps, warm_start, key, derivative, strict, progress = request
     stages = plan.stages
@@ -158,7 +158,12 @@ def _solve(
         state=outcome.state,
         trace=None,
     )
-    return solution, lax.stop_gradient(fields) if strict else {}, answered
+    return solution, best.point, answered
+
+
+@compiled
+def _best_fields(problem: Problem, point: Point) -> dict[str, Any]:
+    return fields_at(_stop_gradient(problem), point)
 
 
 def _overwrite(tree: Any, condition: Array, filler: ArrayLike) -> Any:

@@ -147,13 +147,12 @@ class MatrixGame(Problem):
         return _normalized(row.polished()), _normalized(column.polished())
 
     def first_guess(self) -> Point:
-        """A pure saddle point if there is one, and otherwise the start."""
+        """The pure saddle points if there are any, for `polish` to mix; otherwise the start."""
         if self.payoffs.temperature is not None:
             return self.x0, self.y0
-        (m, n), dtype = self.shape, self.x0.dtype
-        safest_row = jax.nn.one_hot(self.payoffs.row_min.argmax(), m, dtype=dtype)
-        safest_column = jax.nn.one_hot(self.payoffs.column_max.argmin(), n, dtype=dtype)
-        return select(self.payoffs.scale == 0, (safest_row, safest_column), (self.x0, self.y0))
+        payoffs = self.payoffs
+        safest = payoffs.row_min >= payoffs.level, payoffs.column_max <= payoffs.level
+        return select(payoffs.scale == 0, safest, (self.x0, self.y0))
 
     def unmasked_start(self, start: Point | None = None) -> Point:
         """The start, less its weight on masked actions, which would swamp a first-order step."""
@@ -187,8 +186,8 @@ class MatrixGame(Problem):
         return self.payoffs.valid
 
     def _gap(self, row: Player, column: Player) -> Array:
-        x, y = row.strategy, column.strategy
-        return jnp.maximum(row.regret() + column.regret(), 0) + self.payoffs.clipped_away(x, y)
+        rows, columns = self.payoffs.clipped_away()
+        return jnp.maximum(row.regret(rows) + column.regret(columns), 0)
 
 
 def require_game(solver: eqx.Module, problem: Any, exact: bool = False) -> None:
@@ -205,7 +204,7 @@ def require_game(solver: eqx.Module, problem: Any, exact: bool = False) -> None:
 
 @compiled
 def _prepare(matrix: LinearMap, offset: Any, temperature: Any) -> tuple[Payoffs, Array, Array]:
-    x0, y0 = (jnp.full(size, 1 / size, matrix.dtype) for size in matrix.shape)
+    x0, y0 = (jnp.asarray(np.full(size, 1 / size, matrix.dtype)) for size in matrix.shape)
     return normalize(matrix, offset, temperature), x0, y0
 
 

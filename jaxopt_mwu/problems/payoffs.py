@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array
 
 from ..core.checks import float_dtype, namespace
-from ..core.linear_map import DenseMap, LinearMap, dot
+from ..core.linear_map import DenseMap, LinearMap
 from ..core.matrices import as_floats
 
 # Entries are clipped here, where their squares still fit float32. Only masks get this far.
@@ -28,6 +28,7 @@ class Payoffs(eqx.Module):
         scale: `min_j max_i A - max_i min_j A` plus the temperature, normalised.
         row_min: Each row's least entry, normalised but not clipped.
         column_max: Each column's greatest entry, likewise.
+        level: `max_i min_j A`, normalised.
         largest: A bound on the entries that can matter, normalised.
         valid: Whether the payoffs are finite and the temperature is positive.
     """
@@ -39,6 +40,7 @@ class Payoffs(eqx.Module):
     scale: Array
     row_min: Array
     column_max: Array
+    level: Array
     largest: Array
     valid: Array
 
@@ -50,13 +52,9 @@ class Payoffs(eqx.Module):
         """
         return jnp.clip(-self.row_min / 2, 1, LIMIT), jnp.clip(self.column_max / 2, 1, LIMIT)
 
-    def clipped_away(self, x: Array, y: Array) -> Array:
-        """A bound on how much clipping has lowered the gap: zero unless a mask is played."""
-        rows, columns = (
-            jnp.maximum(-self.row_min - LIMIT, 0),
-            jnp.maximum(self.column_max - LIMIT, 0),
-        )
-        return dot(x, rows) + dot(y, columns)
+    def clipped_away(self) -> tuple[Array, Array]:
+        """How much worse each action can be than `matrix` says: zero except for extreme masks."""
+        return jnp.maximum(-self.row_min - LIMIT, 0), jnp.maximum(self.column_max - LIMIT, 0)
 
 
 def cast_with_offset(A: LinearMap) -> tuple[LinearMap, Any]:
@@ -105,13 +103,15 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
         A = DenseMap(A.matrix - shift)
 
     matrix = A.rescaled(unit, LIMIT)
-    row_min, column_max = (jnp.nan_to_num((v - shift) / unit) for v in (row_min, column_max))
+    row_min, column_max, level = (
+        jnp.nan_to_num((v - shift) / unit) for v in (row_min, column_max, lower)
+    )
     largest = jnp.maximum(greatest - shift, shift - least) / unit
     if temperature is not None:
         temperature, largest = temperature / unit, _largest_unmasked(matrix, row_min, column_max)
     scale = 2 * (half_scale / unit)
     return Payoffs(
-        matrix, temperature, offset + shift, unit, scale, row_min, column_max, largest, valid
+        matrix, temperature, offset + shift, unit, scale, row_min, column_max, level, largest, valid
     )
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from ..core.linear_map import dot
 from ..geometry.entropy import safe_log
@@ -31,11 +31,14 @@ class Player(NamedTuple):
             jnp.exp(-shortfalls / self.temperature).sum()
         )
 
-    def regret(self) -> Array:
+    def regret(self, hidden_losses: ArrayLike = 0.0) -> Array:
         """What the player gains by switching to a best response. The two regrets sum to the gap."""
         if self.temperature is None:
-            return self.gains.max() - self.mean_gain()
-        return dot(self.strategy, self.shortfalls() + self.temperature * self._log_of_counted())
+            return self.gains.max() - dot(self.strategy, self.gains - hidden_losses)
+        return dot(
+            self.strategy,
+            self.shortfalls() + hidden_losses + self.temperature * self._log_of_counted(),
+        )
 
     def rounding_error(self, magnitudes: Array) -> Array:
         """How far rounding can move the best response's gain. Actions far from best do not count."""

@@ -52,14 +52,12 @@ class GameView(NamedTuple):
         x_free, y_free = (
             jnp.where(p > 0, m, 0) for p, m in zip(self.nearby, self.mobility, strict=True)
         )
-        x_share, y_share = x_free / x_free.sum(), y_free / y_free.sum()
 
         def bounce(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            gains = self.matrix @ carry[1]
-            losses = (x_free * (gains - dot(x_share, gains))) @ self.matrix
-            losses -= dot(y_share, losses)
-            squared = jnp.sqrt(dot(y_free * losses, losses))
-            return squared, y_free * losses / jnp.where(squared > 0, squared, 1)
+            losses = _steepest_move(self.matrix @ carry[1], x_free) @ self.matrix
+            move = _steepest_move(losses, y_free)
+            squared = jnp.sqrt(dot(move, move / self.mobility[1]))
+            return squared, move / jnp.where(squared > 0, squared, 1)
 
         # Fixed noise covers the directions that the guess lacks.
         noise = np.random.default_rng(0).normal(0, 0.3 / len(guess) ** 0.5, len(guess))
@@ -67,3 +65,13 @@ class GameView(NamedTuple):
         start = jnp.zeros((), guess.dtype), guess
         squared, move = lax.fori_loop(0, _POWER_ROUNDS, bounce, start)
         return jnp.sqrt(squared), move
+
+
+def _steepest_move(gradient: Array, mobility: Array) -> Array:
+    """The direction of a projected step that meets no bound: its entries sum to zero."""
+    zero = jnp.zeros((), gradient.dtype)
+    # One reduction of two operands compiles to one kernel, and two sums to six.
+    pull, give = lax.reduce(
+        (mobility * gradient, mobility), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), (0,)
+    )
+    return mobility * (gradient - pull / give)

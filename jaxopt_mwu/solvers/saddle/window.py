@@ -1,7 +1,7 @@
 """The rows and columns of a game that a solver is working on."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,6 +10,8 @@ from jaxtyping import Array
 from ...core.linear_map import DenseMap, LinearMap
 from ...core.problem import Point
 from ...problems.matrix_game import MatrixGame
+
+_TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Whole(NamedTuple):
@@ -53,7 +55,7 @@ class Window(NamedTuple):
     @classmethod
     def blank(cls, game: MatrixGame) -> "Window":
         support = math.prod(game.shape) / sum(game.shape)
-        m, n = (math.ceil(support + (size - support) / 5) for size in game.shape)
+        m, n = (min(size, 2 * math.ceil(0.4 * support + 0.1 * size)) for size in game.shape)
         dtype = game.x0.dtype
         indices = jnp.arange(m, dtype=jnp.int32), jnp.arange(n, dtype=jnp.int32)
         mobility = jnp.ones(m, dtype), jnp.ones(n, dtype)
@@ -69,23 +71,19 @@ class Window(NamedTuple):
             indices.append(kept)
             overflows |= (scores[kept[-1]] > 0) & (len(old) < len(edge))
         (rows, columns), (x_mobility, y_mobility) = indices, _mobility(game)
-        payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns]
-        mobility = x_mobility[rows], y_mobility[columns]
-        return Window(
-            mobility, (rows, columns), DenseMap(payoffs.get(mode="promise_in_bounds")), overflows
-        )
+        payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns].get(**_TRUSTED)
+        mobility = x_mobility.at[rows].get(**_TRUSTED), y_mobility.at[columns].get(**_TRUSTED)
+        return Window(mobility, (rows, columns), DenseMap(payoffs), overflows)
 
     def matrix(self, game: MatrixGame) -> LinearMap:
         return self.payoffs
 
     def narrow(self, vector: Array, side: int) -> Array:
-        return vector.at[self.indices[side]].get(mode="promise_in_bounds")
+        return vector.at[self.indices[side]].get(**_TRUSTED)
 
     def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
         zeros = jnp.zeros(game.shape[side], vector.dtype)
-        return zeros.at[self.indices[side]].set(
-            vector, unique_indices=True, mode="promise_in_bounds"
-        )
+        return zeros.at[self.indices[side]].set(vector, **_TRUSTED)
 
 
 def _mobility(game: MatrixGame) -> Point:

@@ -1,0 +1,32 @@
+"""A short tour: `python -m jaxopt_mwu`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxopt_mwu as jm
+
+
+def main() -> None:
+    print(f"jaxopt_mwu {jm.__version__}, JAX {jax.__version__}, on {jax.devices()[0].device_kind}")
+    random = np.random.default_rng(0)
+
+    print("\nRock, paper, scissors, where a win with rock counts double:")
+    payoffs = jnp.array([[0.0, -1.0, 2.0], [1.0, 0.0, -1.0], [-2.0, 1.0, 0.0]])
+    print(jm.solve(jm.MatrixGame(payoffs)))
+
+    print("\nThe gradient of the chance of rock in the payoffs:")
+    gradient = jax.grad(lambda A: jm.solve(jm.MatrixGame(A)).x[0])(payoffs)
+    print(np.asarray(gradient).round(4))
+
+    print("\nA random 1000 x 1000 game:")
+    print(jm.solve(jm.MatrixGame(random.uniform(-1, 1, (1000, 1000))), rtol=1e-4))
+
+    rounds, experts = 1000, 10
+    regret = jm.play(jm.Hedge(), random.random((rounds, experts))).regret
+    bound = np.sqrt(rounds * np.log(experts) / 2)
+    print(f"\nHedge on {experts} experts, {rounds} rounds: regret {regret:.1f}, bound {bound:.1f}")
+
+
+if __name__ == "__main__":
+    main()

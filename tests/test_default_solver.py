@@ -1,0 +1,98 @@
+"""`solve` with no options, on games that nobody picked."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxopt_mwu as jm
+
+from .reference import assert_certified, awkward_games, equilibrium, gap, logit_equilibrium
+
+TEMPERATURES = [10.0, 1.0, 0.1, 0.01, 0.001]
+
+
+@jax.jit
+def solve_all(games, temperature=None):
+    return jax.vmap(lambda A: jm.solve(jm.MatrixGame(A, temperature=temperature)))(games)
+
+
+def many_games(random, shape, count, dtype):
+    games = [A for _ in range(count) for A in awkward_games(random, *shape).values()]
+    return np.stack(games).astype(dtype)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((4, 3), 150), ((20, 20), 100), ((6, 90), 20)])
+def test_thousands_of_awkward_games(shape, count, random, dtype):
+    games = many_games(random, shape, count, dtype)
+    assert_certified(games, solve_all(games))
+
+
+def test_awkward_games_at_every_temperature(random, dtype):
+    games = many_games(random, (12, 9), 40, dtype)
+    for temperature in TEMPERATURES:
+        solution = solve_all(games, temperature)
+        assert_certified(games, solution, temperature)
+        assert np.isfinite(solution.log_x).all() and np.isfinite(solution.log_y).all()
+        assert_allclose(np.exp(solution.log_x), solution.x, atol=1e-6)
+
+
+def test_a_game_on_which_full_corrector_steps_cycle():
+    A = np.float32([[0.4973, -63.09, -363.9], [0.0939, 22.07, 97.34], [-1.2e-4, -1.4e-4, -3.6e-3]])
+    assert_certified(A, jm.solve(jm.MatrixGame(A, temperature=0.1)), 0.1)
+
+
+def test_the_point_agrees_with_highs(random, dtype):
+    for _ in range(10):
+        A = random.normal(size=(6, 5)).astype(dtype)
+        solution, (value, x, y) = jm.solve(jm.MatrixGame(A)), equilibrium(A)
+        found = [solution.value, *solution.x, *solution.y]
+        assert_allclose(found, [value, *x, *y], atol=1e-5 if dtype is np.float32 else 1e-9)
+
+
+@pytest.mark.parametrize("temperature", TEMPERATURES)
+def test_log_strategies_are_right_where_weights_underflow(temperature, random, dtype):
+    A = random.uniform(-1, 1, (6, 5)).astype(dtype)
+    solution = jm.solve(jm.MatrixGame(A, temperature=temperature))
+    value, log_x, log_y = logit_equilibrium(A, temperature)
+    accuracy = 1e-5 if dtype is np.float32 else 1e-9
+    assert_allclose(solution.value, value, atol=accuracy)
+    found, wanted = [*solution.log_x, *solution.log_y], [*log_x, *log_y]
+    assert_allclose(found, wanted, atol=accuracy * max(1, 0.1 / temperature))
+
+
+@pytest.mark.parametrize("temperature", [None, 0.1, 0.001])
+def test_awkward_games_too_large_to_start_with_newton(temperature, random):
+    for A in awkward_games(random, 160, 140).values():
+        A = A.astype(np.float32)
+        assert_certified(A, jm.solve(jm.MatrixGame(A, temperature=temperature)), temperature)
+
+
+def test_large_games_are_solved_on_a_window_or_handed_on(random):
+    games = awkward_games(random, 520, 540)
+    # Every action of a cyclic game is played, which no window can hold.
+    games["cyclic"] = np.eye(520, 540) * random.uniform(1, 2, 540) + 2 * (np.arange(540) >= 520)
+    stages = {}
+    for kind in "uniform", "masked", "duplicated", "kernel", "cyclic":
+        A = games[kind].astype(np.float32)
+        solution = jm.solve(jm.MatrixGame(A))
+        assert_certified(A, solution)
+        stages[kind] = {name for name, count in solution.stats.items() if count and "_" in name}
+    assert stages["uniform"] == stages["masked"] == {"WindowedPrimalDual_steps"}
+    assert "RestartedPrimalDual_steps" in stages["cyclic"]
+    assert "PathFollowing_steps" in stages["kernel"]
+
+
+def test_a_tight_tolerance_hands_over_to_newton_early(x64, random):
+    A = random.uniform(-1, 1, (200, 200))
+    solution = jm.solve(jm.MatrixGame(A))
+    assert gap(A, solution.x, solution.y) < 1e-10
+    assert solution.num_steps < 300
+
+
+def test_the_tolerance_is_the_documented_one(random):
+    A = random.normal(size=(6, 5)).astype(np.float32)
+    scale = A.max(0).min() - A.min(1).max()
+    solution = jm.solve(jm.MatrixGame(A), rtol=1e-2, atol=1e-3)
+    assert_allclose(solution.tolerance, 1e-3 + 1e-2 * scale, rtol=1e-6)
+    assert_allclose(solution.gap, gap(A, solution.x, solution.y), atol=1e-6)

@@ -1,0 +1,102 @@
+"""Batching, sharding and lowering. Tests that could hang or need devices get their own process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxopt_mwu as jm
+from jaxopt_mwu.core.batching import in_chunks, when
+
+from .reference import assert_certified
+
+
+def run_python(code, **environment):
+    preamble = "import jax, jax.numpy as jnp, numpy as np, jaxopt_mwu as jm\n"
+    command = [sys.executable, "-c", preamble + textwrap.dedent(code)]
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=240
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(
+    ("shape", "devices"), [((256, 20, 20), 1), ((4, 100, 100), 1), ((256, 20, 20), 2)]
+)
+def test_two_batched_layers_do_not_hang(shape, devices):
+    run_python(
+        f"""
+        layer = jax.vmap(lambda A: jm.solve(jm.MatrixGame(A)).value)
+        both = jax.jit(lambda a, b: layer(a) + layer(b))
+        # Duplicated rows bring in the LU factorisation too.
+        games = np.random.default_rng(0).normal(size={shape}).astype(np.float32)
+        games[:, 1::2] = games[:, ::2]
+        for _ in range(10):
+            assert np.abs(both(games, -games.transpose(0, 2, 1))).max() < 1e-4
+        """,
+        JAX_NUM_CPU_DEVICES=str(devices),
+        JAX_PLATFORMS="cpu",
+    )
+
+
+def test_sharded_input_stays_sharded():
+    run_python(
+        """
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+        by_first_axis = NamedSharding(Mesh(np.array(jax.devices()), "d"), PartitionSpec("d"))
+        random = np.random.default_rng(0)
+        games = jax.device_put(random.normal(size=(8, 6, 6)).astype(np.float32), by_first_axis)
+        batch = jax.jit(jax.vmap(lambda A: jm.solve(jm.MatrixGame(A))))(games)
+        assert batch.success.all() and batch.x.sharding.is_equivalent_to(by_first_axis, 2)
+        A = jax.device_put(random.normal(size=(64, 40)).astype(np.float32), by_first_axis)
+        game = jm.MatrixGame(A)
+        assert game.payoffs.matrix.matrix.sharding.is_equivalent_to(by_first_axis, 2)
+        assert jm.solve(game, jm.RestartedPrimalDual()).success
+        """,
+        JAX_NUM_CPU_DEVICES="2",
+        JAX_PLATFORMS="cpu",
+    )
+
+
+def test_nested_and_uneven_batches(random):
+    games = random.normal(size=(43, 20, 20)).astype(np.float32)
+    temperatures = np.float32([1, 0.1, 0.01])
+
+    def solve(A, temperature):
+        return jm.solve(jm.MatrixGame(A, temperature=temperature))
+
+    grid = jax.vmap(jax.vmap(solve, (0, None)), (None, 0))(games, temperatures)
+    for index, temperature in enumerate(temperatures):
+        assert_certified(games, jax.tree.map(lambda a, i=index: a[i], grid), float(temperature))
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 12])
+@pytest.mark.parametrize("flops", [None, 25_000, 10**6])
+def test_chunks_keep_the_order(size, flops):
+    found = jax.vmap(lambda a, b: in_chunks(lambda: a * b, flops), (0, None))(jnp.arange(size), 3)
+    assert found.tolist() == list(range(0, 3 * size, 3))
+
+
+def test_when_is_per_member():
+    found = jax.vmap(lambda a: when(a > 0, lambda: jnp.log(a), a))(jnp.array([-2.0, np.e]))
+    assert_allclose(found, [-2, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "temperature"), [(8, None), (600, None), (200, 0.1)])
+def test_lowers_for_cuda_in_full_precision_without_callbacks(size, temperature):
+    def loss(A):
+        return jm.solve(jm.MatrixGame(A, temperature=temperature)).x[0]
+
+    games = jax.ShapeDtypeStruct((2, size, size), np.float32)
+    text = (
+        jax.jit(jax.vmap(jax.grad(loss))).trace(games).lower(lowering_platforms=["cuda"]).as_text()
+    )
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)
+    assert "callback" not in text
