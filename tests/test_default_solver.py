@@ -70,16 +70,18 @@ def test_awkward_games_too_large_to_start_with_newton(temperature, random):
 
 def test_large_games_are_solved_on_a_window_or_handed_on(random):
     games = awkward_games(random, 520, 540)
-    # Every action of a cyclic game is played, which no window can hold.
-    games["cyclic"] = np.eye(520, 540) * random.uniform(1, 2, 540) + 2 * (np.arange(540) >= 520)
+    # This one is built around an equilibrium that plays every action, which no window can hold.
+    x, y = (random.dirichlet(np.full(size, 20.0)) for size in (520, 540))
+    A = games["uniform"] - x @ games["uniform"]
+    games["full support"] = A - (A @ y)[:, None]
     stages = {}
-    for kind in "uniform", "masked", "duplicated", "kernel", "cyclic":
+    for kind in "uniform", "masked", "duplicated", "kernel", "full support":
         A = games[kind].astype(np.float32)
         solution = jm.solve(jm.MatrixGame(A))
         assert_certified(A, solution)
         stages[kind] = {name for name, count in solution.stats.items() if count and "_" in name}
     assert stages["uniform"] == stages["masked"] == {"WindowedPrimalDual_steps"}
-    assert "RestartedPrimalDual_steps" in stages["cyclic"]
+    assert "RestartedPrimalDual_steps" in stages["full support"]
     assert "PathFollowing_steps" in stages["kernel"]
 
 

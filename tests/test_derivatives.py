@@ -154,7 +154,7 @@ def test_large_games_are_refined_first(random):
     for _ in range(4):
         A, direction = random.uniform(-1, 1, (2, 200, 200)).astype(np.float32)
         wanted = difference(
-            lambda A: np.hstack(equilibrium(A)), A.astype(float), direction.astype(float), 1e-8
+            lambda A: np.hstack(equilibrium(A)), A.astype(float), direction.astype(float), 1e-6
         )
         found = tangent(A, direction)
         assert_close(found, wanted, 1e-2)

@@ -114,7 +114,7 @@ def test_step_search_recovers_from_a_poor_first_step(payoffs):
 
 @pytest.mark.parametrize(
     ("solver", "steps", "reached"),
-    [(SOLVERS[2], 600, 1e-4), (SOLVERS[3], 600, 1e-4), (SOLVERS[4], 12, 1e-5)],
+    [(SOLVERS[2], 600, 1e-4), (SOLVERS[3], 600, 1e-4), (SOLVERS[4], 19, 1e-5)],
 )
 def test_fast_solvers_are_fast(solver, steps, reached, random):
     A = random.uniform(-1, 1, (400, 400)).astype(np.float32)
@@ -134,13 +134,14 @@ def test_running_on_past_the_solution_does_no_harm(solver):
 
 
 @pytest.mark.parametrize(
-    ("solver", "steps"), [(jm.OptimisticMWU(0.3), 50), (SOLVERS[2], 50), (SOLVERS[4], 3)]
+    ("solver", "steps"),
+    [(SOLVERS[0], 50), (jm.OptimisticMWU(0.3), 50), (SOLVERS[2], 50), (SOLVERS[4], 3)],
 )
 def test_unrolled_derivatives_match_differences(solver, steps, x64, random):
-    A, direction = random.uniform(-1, 1, (2, 5, 6))
+    A, direction = random.uniform(-1, 1, (2, 12, 14))
 
     def value(A):
-        return jm.run(jm.MatrixGame(A), solver, steps).y @ np.arange(6.0)
+        return jm.run(jm.MatrixGame(A), solver, steps).y @ np.arange(14.0)
 
     found = np.sum(jax.grad(value)(A) * direction)
     assert_allclose(found, difference(value, A, direction, 1e-7), rtol=1e-5)

@@ -95,7 +95,7 @@ def test_lowers_for_cuda_in_full_precision_without_callbacks(size, temperature):
 
     games = jax.ShapeDtypeStruct((2, size, size), np.float32)
     text = (
-        jax.jit(jax.vmap(jax.grad(loss))).trace(games).lower(lowering_platforms=["cuda"]).as_text()
+        jax.jit(jax.vmap(jax.grad(loss))).trace(games).lower(lowering_platforms=("cuda",)).as_text()
     )
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)

@@ -21,14 +21,14 @@ _CACHE_BYTES = 128 * 1024
 
 
 @custom_vmap
-def least_in_batch(count: Array) -> Array:
-    """The least of an integer over all enclosing `vmap`s; the result is not batched."""
-    return count
+def least_in_batch(number: Array) -> Array:
+    """The least of a number over all enclosing `vmap`s; the result is not batched."""
+    return number
 
 
 @least_in_batch.def_vmap
-def _least_over_axis(size: int, batched: Sequence[bool], count: Array) -> tuple[Array, bool]:
-    return least_in_batch(count.min(axis=0, initial=jnp.iinfo(count.dtype).max)), False
+def _least_over_axis(size: int, batched: Sequence[bool], number: Array) -> tuple[Array, bool]:
+    return least_in_batch(number.min() if size else jnp.ones((), number.dtype)), False
 
 
 def is_lone_cpu() -> bool:

@@ -153,8 +153,17 @@ class SparseMap(LinearMap):
 class OperatorMap(LinearMap):
     """A Lineax operator between vectors, divided by `unit`. Only its products are known."""
 
-    operator: Any
+    arrays: Any
+    structure: Any = eqx.field(static=True)
     unit: ArrayLike = 1.0
+
+    @classmethod
+    def of(cls, operator: Any) -> "OperatorMap":
+        return cls(*eqx.partition(operator, eqx.is_array))
+
+    @property
+    def operator(self) -> Any:
+        return eqx.combine(self.arrays, self.structure)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -193,7 +202,7 @@ class OperatorMap(LinearMap):
         return least(self.row, self @ y), -least(lambda j: -self.column(j), -(x @ self))
 
     def rescaled(self, unit: Array, limit: float) -> "OperatorMap":
-        return OperatorMap(self.operator, self.unit * unit)
+        return OperatorMap(self.arrays, self.structure, self.unit * unit)
 
 
 def _clip(entries: Array, limit: float) -> Array:

@@ -59,7 +59,7 @@ def _from_operator(name: str, operator: Any) -> LinearMap:
         if structure.dtype not in (np.float32, np.float64):
             raise TypeError(f"The operator `{name}` must be float32 or float64; got {structure}.")
     check_shape(name, (operator.out_size(), operator.in_size()), ndim=2)
-    return OperatorMap(operator)
+    return OperatorMap.of(operator)
 
 
 def _from_scipy(name: str, matrix: Any) -> LinearMap:

@@ -46,6 +46,10 @@ class Problem(eqx.Module):
     y0: eqx.AbstractVar[PyTree]
     solution_type: ClassVar[type[Solution]] = Solution
 
+    @property
+    def dtype(self) -> jnp.dtype:
+        return jnp.result_type(*jax.tree.leaves(self.x0))
+
     @abc.abstractmethod
     def certify(self, x: PyTree, y: PyTree) -> tuple[Array, Array]:
         """The value at a point, and a gap that is zero only at a solution."""
@@ -56,9 +60,9 @@ class Problem(eqx.Module):
 
     def assess(self, x: PyTree, y: PyTree) -> Assessment:
         """The certificate of a polished point, with its scale and its rounding error."""
-        value, gap = self.certify(x, y)
-        floor = 4 * jnp.finfo(gap.dtype).eps * jnp.maximum(1, jnp.abs(value))
-        return Assessment(gap, scale=jnp.ones_like(gap), floor=floor, error=gap)
+        _, gap = self.certify(x, y)
+        one = jnp.ones_like(gap)
+        return Assessment(gap, scale=one, floor=4 * jnp.finfo(gap.dtype).eps * one, error=gap)
 
     def lagrangian(self, x: PyTree, y: PyTree) -> Array:
         """A function that equals the value at a solution and is stationary there."""

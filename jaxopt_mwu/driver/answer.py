@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from ..core.derivatives import with_derivatives_of
 from ..core.problem import Point, Problem
 from .defaults import Plan
 from .goal import Accuracy, Goal
@@ -74,7 +75,7 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
         everything = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(tangents[0]))
         poison = jnp.where(found.usable, 0, jnp.nan) * everything
         tangent = jax.tree.map(lambda t: t + poison.astype(t.dtype), tangent)
-    return _with_derivatives_of(exact, fields), tangent
+    return with_derivatives_of(exact, fields), tangent
 
 
 def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
@@ -86,16 +87,6 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best
     _, _, floor, _, ambiguity, _ = problem.assess(*best.point)
     return best.point, (ambiguity <= _CLEAR * floor) | ~found.success
-
-
-@jax.custom_jvp
-def _with_derivatives_of(source: PyTree, values: PyTree) -> PyTree:
-    return values
-
-
-@_with_derivatives_of.defjvp
-def _with_derivatives_of_jvp(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
-    return _with_derivatives_of(*primals), tangents[0]
 
 
 def _without_nan(data: Problem) -> Problem:

@@ -49,7 +49,7 @@ def default_plan(problem: Problem) -> Plan | None:
 def _game_plan(game: MatrixGame) -> Plan:
     short, long = sorted(game.shape)
     dense, exact = isinstance(game.payoffs.matrix, DenseMap), game.payoffs.temperature is None
-    newton, single = Stage(PathFollowing()), game.x0.dtype == jnp.float32
+    newton, single = Stage(PathFollowing()), game.dtype == jnp.float32
     if dense and short <= 128:
         return Plan((newton,), refining_steps=100)
 

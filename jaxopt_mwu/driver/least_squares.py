@@ -53,6 +53,6 @@ def least_squares(
         return ~search.converged & (search.steps <= max_steps) & jnp.isfinite(search.last_slope)
 
     zeros, zero = jnp.zeros_like(rhs), jnp.zeros_like(size)
-    start = _Search(zeros, target, zeros, zero + 1, zero, jnp.int32(0), size == 0)
+    start = _Search(zeros, target, zeros, zero + 1, zero, jnp.int32(0), (rhs == 0).all())
     end = lax.while_loop(goes_on, step, start)
     return size * end.solution, end.converged

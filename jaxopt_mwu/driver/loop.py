@@ -69,7 +69,7 @@ def _run_stages(
         report = bar and functools.partial(bar.report, total=max_steps)
         end = _run_stage(problem, stage, goal, limit, start, report)
         stats = stage.solver.stats(end.state) | stats
-        if len(stages) > 1:
+        if stage.until or not first:
             stats[f"{type(stage.solver).__name__}_steps"] = end.steps - steps
         best, steps = end.best, end.steps
     return Outcome(best, steps, end.diverged, end.state if len(stages) == 1 else None, stats)

@@ -3,7 +3,10 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
+
+from ..core.batching import least_in_batch
 
 
 class ProgressBar:
@@ -18,11 +21,11 @@ class ProgressBar:
         self._bar: Any = None
 
     def report(self, steps: ArrayLike, total: ArrayLike, gap: Array | None = None) -> None:
-        jax.debug.callback(self._show, steps, total, gap, False)
+        jax.debug.callback(self._show, *_greatest(steps, total, gap), False)
 
     def finish(self, steps: ArrayLike, total: ArrayLike, gap: Array) -> None:
         """Closes the bar. It comes last because `gap` depends on all the steps."""
-        jax.debug.callback(self._show, steps, total, gap, True)
+        jax.debug.callback(self._show, *_greatest(steps, total, gap), True)
 
     def _show(self, steps: Array, total: Array, gap: Array | None, last: bool) -> None:
         if self._bar is None:
@@ -34,3 +37,8 @@ class ProgressBar:
             self._bar.total = self._bar.n
             self._bar.close()
             self._bar = None
+
+
+def _greatest(*numbers: ArrayLike | None) -> Any:
+    """A batch gets one bar, which follows its slowest member."""
+    return jax.tree.map(lambda n: -least_in_batch(-jnp.asarray(jax.lax.stop_gradient(n))), numbers)

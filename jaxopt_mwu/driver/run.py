@@ -87,7 +87,7 @@ def _run(
     if state is None:
         state = solver.init(problem, key=key)
     else:
-        _check_state(state, eqx.filter_eval_shape(solver.init, problem, key=key))
+        _check_state(problem, solver, state)
     bar = ProgressBar() if progress else None
 
     def reporter(stride: int) -> Any:
@@ -133,10 +133,11 @@ def _run(
     )
 
 
-def _check_state(state: PyTree, expected: PyTree) -> None:
+def _check_state(problem: Problem, solver: Solver, state: PyTree) -> None:
     def layout(tree: PyTree) -> Any:
         leaves, structure = jax.tree.flatten(tree)
         return structure, list(map(jnp.shape, leaves))
 
-    if layout(state) != layout(expected):
+    keys = jax.random.key(0), jax.random.PRNGKey(0), None  # the state may hold any of these
+    if all(layout(state) != layout(eqx.filter_eval_shape(solver.init, problem, k)) for k in keys):
         raise ValueError("`state` is not from this kind of solver on a problem of this shape.")

@@ -7,12 +7,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..core.batching import select
-from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_true, is_nonnegative
+from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_nonnegative, is_true
 from ..core.compiled import compiled
+from ..core.derivatives import stop_gradient
 from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
 from ..core.solver import Solver, as_solver
@@ -111,7 +111,7 @@ def solve(
 def _solve(
     problem: Problem, plan: Plan, refiner: Plan, request: _Request
 ) -> tuple[Solution, Point, Array]:
-    fixed, plan, refiner, request = _stop_gradient((problem, plan, refiner, request))
+    fixed, plan, refiner, request = stop_gradient((problem, plan, refiner, request))
     rtol, atol, max_steps, warm_start, key, derivative, strict, progress = request
     stages = plan.stages
     if warm_start is not None:
@@ -163,17 +163,13 @@ def _solve(
 
 @compiled
 def _best_fields(problem: Problem, point: Point) -> dict[str, Any]:
-    return fields_at(_stop_gradient(problem), point)
+    return fields_at(stop_gradient(problem), point)
 
 
 def _overwrite(tree: Any, condition: Array, filler: ArrayLike) -> Any:
     """Makes floats infinite or NaN. Unlike `where`, adding lets their derivatives through."""
     term = jnp.where(condition, filler, 0)
     return jax.tree.map(lambda a: a + term.astype(a.dtype) if eqx.is_inexact_array(a) else a, tree)
-
-
-def _stop_gradient(tree: Any) -> Any:
-    return jax.tree.map(lambda a: lax.stop_gradient(a) if eqx.is_inexact_array(a) else a, tree)
 
 
 def _as_point(problem: Problem, warm_start: Any) -> Point:

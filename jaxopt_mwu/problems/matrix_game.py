@@ -105,7 +105,7 @@ class MatrixGame(Problem):
 
     def certify(self, x: Any, y: Any) -> tuple[Array, Array]:
         """The value and the duality gap. The gap is infinite unless both are distributions."""
-        x, y = jnp.asarray(x, self.x0.dtype), jnp.asarray(y, self.x0.dtype)
+        x, y = jnp.asarray(x, self.dtype), jnp.asarray(y, self.dtype)
         if (x.shape, y.shape) != (self.x0.shape, self.y0.shape):
             raise ValueError(f"`x`, `y` of shapes {x.shape}, {y.shape} do not fit {self.shape}.")
         gap = self.payoffs.unit * self._gap(*self.players(x, y))

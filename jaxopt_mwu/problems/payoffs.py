@@ -1,5 +1,6 @@
 """Brings payoffs to a common size, so that no solver meets the caller's shift or scale."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -80,12 +81,14 @@ def cast_with_offset(A: LinearMap) -> tuple[LinearMap, Any]:
 
 def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     """Shifts and scales. The result is linear in `A` and the temperature, also for bad values."""
-    fixed: LinearMap = eqx.combine(lax.stop_gradient(eqx.filter(A, eqx.is_array)), A)
+    fixed = lax.stop_gradient(A)
     limits = jnp.finfo(A.dtype)
     row_min, column_max = fixed.extremes()
     lower, upper = row_min.max(), column_max.min()
     least, greatest = row_min.min(), column_max.max()
-    valid = jnp.isfinite(least) & jnp.isfinite(greatest)
+    # A sum shows every NaN and infinity; XLA's minimum and maximum can pass over a NaN.
+    half_mean = (fixed @ jnp.full(A.shape[1], 0.5 / math.prod(A.shape), A.dtype)).sum()
+    valid = jnp.isfinite(half_mean)
     half_scale = upper / 2 - lower / 2
     if temperature is not None:
         temperature = jnp.asarray(temperature, A.dtype)
@@ -98,7 +101,7 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     shift = jnp.zeros_like(unit)
     if isinstance(A, DenseMap):
         # The mean is a guess at the value. On a coarse grid, it keeps whole numbers exact.
-        mean = jnp.nan_to_num(lax.stop_gradient(A.matrix).mean() / unit)
+        mean = jnp.nan_to_num(2 * (half_mean / unit))
         shift = jnp.where(valid, jnp.clip(jnp.round(1024 * mean) / 1024 * unit, lower, upper), 0)
         A = DenseMap(A.matrix - shift)
 

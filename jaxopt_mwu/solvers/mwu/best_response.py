@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from ...core.checks import namespace, require
@@ -24,6 +23,8 @@ class BestResponseState(NamedTuple):
     learner: LearnerState
     response_counts: Array
     mean_weights: Mean
+    midrange: Array
+    half_range: Array
 
 
 class BestResponseMWU(Solver):
@@ -47,15 +48,18 @@ class BestResponseMWU(Solver):
         require_game(self, problem, exact=True)
         _, y = interior_start(problem)
         counts = jnp.zeros(problem.shape[0], jnp.int32)
-        return BestResponseState(LearnerState.of(y), counts, Mean.empty(y))
+        row_min, column_max = problem.payoffs.matrix.extremes()
+        least, greatest = row_min.min(), column_max.max()
+        half_range = jnp.where(greatest > least, (greatest - least) / 2, 1)
+        return BestResponseState(
+            LearnerState.of(y), counts, Mean.empty(y), (least + greatest) / 2, half_range
+        )
 
     def step(self, problem: MatrixGame, state: BestResponseState) -> BestResponseState:
         payoffs, learner = problem.payoffs, state.learner
         y = _LEARNER.weights(learner)
         response = jnp.argmax(payoffs.matrix @ y)
-        least, greatest = lax.stop_gradient((payoffs.row_min.min(), payoffs.column_max.max()))
-        half_range = jnp.where(greatest > least, (greatest - least) / 2, 1)
-        loss = (payoffs.matrix.row(response) - (least + greatest) / 2) / half_range
+        loss = (payoffs.matrix.row(response) - state.midrange) / state.half_range
         if self.step_size is None:
             size = _default_step_size(learner.round, y)
             # Shrinking the past with the step keeps the regret bound; a plain decrease does not.
@@ -65,14 +69,14 @@ class BestResponseMWU(Solver):
             size = step_size_at(self.step_size, learner.round, y.dtype)
         # An operator's extremes are estimates, so its losses can leave the range.
         loss = jnp.where(jnp.abs(loss) > 1.001, jnp.sign(loss), loss)
-        return BestResponseState(
-            _LEARNER.advance(learner, loss, size),
-            state.response_counts.at[response].add(1),
-            state.mean_weights.add(y),
+        return state._replace(
+            learner=_LEARNER.advance(learner, loss, size),
+            response_counts=state.response_counts.at[response].add(1),
+            mean_weights=state.mean_weights.add(y),
         )
 
     def point(self, problem: MatrixGame, state: BestResponseState) -> Point:
-        rounds, dtype = state.learner.round, problem.x0.dtype
+        rounds, dtype = state.learner.round, problem.dtype
         frequencies = state.response_counts.astype(dtype) / jnp.maximum(rounds, 1).astype(dtype)
         return jnp.where(rounds > 0, frequencies, problem.x0), state.mean_weights.value(problem.y0)
 

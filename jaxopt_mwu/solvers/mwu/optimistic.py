@@ -75,7 +75,7 @@ class OptimisticMWU(Solver):
             size = lax.stop_gradient(_search(problem, state, strategies, losses))
             optimism = lax.stop_gradient(state.step_size / size)
         else:
-            size = step_size_at(self.step_size, state.row.learner.round, problem.x0.dtype)
+            size = step_size_at(self.step_size, state.row.learner.round, problem.dtype)
             size, optimism = size * problem.payoffs.unit, 1.0
 
         def advance(player: Optimist, strategy: Array, loss: Array) -> Optimist:
@@ -99,7 +99,7 @@ class OptimisticMWU(Solver):
     def stopping(self, problem: MatrixGame) -> Stopping:
         if problem.payoffs.temperature is None:
             return Stopping(rtol=1e-3, max_steps=200_000)
-        rtol = 1e-5 if problem.x0.dtype == jnp.float32 else 1e-9
+        rtol = 1e-5 if problem.dtype == jnp.float32 else 1e-9
         return Stopping(rtol, max_steps=200_000, check_every=8)
 
     def is_valid(self) -> Array:
@@ -130,4 +130,8 @@ def _search(game: MatrixGame, state: OptimisticState, strategies: Any, losses: A
     moved, felt = sum(map(squared_changes, (state.row, state.column), strategies, losses))
     largest = jnp.where(felt > 0, _MARGIN * jnp.sqrt(moved / felt), jnp.inf)
     size = jnp.minimum(_GROWTH * state.step_size, largest)
+    # A move lost in rounding says nothing, and a step grown on it would blow derivatives up.
+    size = jnp.where(
+        moved > (100 * jnp.finfo(moved.dtype).eps) ** 2, size, jnp.minimum(size, state.step_size)
+    )
     return jnp.clip(size, jnp.minimum(_safe_step_size(game), _GROWTH * state.step_size), 1e6)

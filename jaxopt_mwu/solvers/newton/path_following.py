@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from ...core.batching import select
+from ...core.derivatives import with_derivatives_of
 from ...core.linear_map import DenseMap, dot
 from ...core.problem import Point
 from ...core.solver import Solver, Stopping
@@ -47,12 +48,19 @@ class PathFollowing(Solver):
             1 / downside / jnp.sum(1 / downside) for downside in problem.payoffs.downsides()
         )
         near, far = (sum(p.regret() for p in problem.players(*point)) for point in (start, centre))
-        share = lax.stop_gradient(jnp.fmin(jnp.maximum(near / far, 1e-5), 1))
+        share = jnp.where(near < far, jnp.maximum(near / jnp.where(near < far, far, 1), 1e-5), 1)
         x, y = (share * c + (1 - share) * s for c, s in zip(centre, start, strict=True))
         slacks = [p.gains.max() - p.gains + 0.1 * share * p.downside for p in problem.players(x, y)]
         return PathState(jnp.concatenate([x, y]), jnp.concatenate(slacks))
 
     def step(self, problem: MatrixGame, state: PathState) -> PathState:
+        # Once the gap is below rounding a step's derivative is noise, so the last one is kept.
+        settled, both = dot(*state) < jnp.finfo(problem.dtype).eps, (problem, state)
+        new = self._newton_step(*select(settled, lax.stop_gradient(both), both))
+        held = with_derivatives_of(state, new)
+        return select(settled, held, new)
+
+    def _newton_step(self, problem: MatrixGame, state: PathState) -> PathState:
         z, s = state
         temperature, eps = problem.payoffs.temperature, jnp.finfo(z.dtype).eps
         strategies, gap = _halves(problem, z), dot(z, s)
@@ -105,7 +113,7 @@ class PathFollowing(Solver):
         return x, y
 
     def stopping(self, problem: MatrixGame) -> Stopping:
-        rtol, aim = (1e-5, 0.0) if problem.x0.dtype == jnp.float32 else (1e-9, 1e-11)
+        rtol, aim = (1e-5, 0.0) if problem.dtype == jnp.float32 else (1e-9, 1e-11)
         return Stopping(rtol, max_steps=100, check_every=1, aim=aim)
 
 

@@ -30,8 +30,8 @@ def newton_solver(A: Array, curvature: Point, allowance: Array) -> Callable[[Poi
     by_cholesky = _normal_equations(*system)
 
     def solve(rhs: Point) -> Point:
-        move, error = by_cholesky(*rhs)
-        needed = ~(error <= allowance) & jnp.isfinite(allowance)
+        move, errors = by_cholesky(*rhs)
+        needed = ~jnp.all(jnp.abs(errors) <= allowance) & jnp.isfinite(allowance)
 
         def by_lu() -> Point:
             return when(needed, lambda: _full_system(*system, *rhs), move)
@@ -54,7 +54,10 @@ def newton_solver(A: Array, curvature: Point, allowance: Array) -> Callable[[Poi
 def _normal_equations(
     A: Array, x_curvature: Array, y_curvature: Array
 ) -> Callable[[Array, Array], tuple[Point, Array]]:
-    """Eliminates `dy`, and the entry of `dx` with the least curvature, which takes up the sum."""
+    """Eliminates `dy`, and the entry of `dx` with the least curvature, which takes up the sum.
+
+    The solve returns the move and what it misses the equations by.
+    """
     m, eps = len(A), jnp.finfo(A.dtype).eps
     damping = eps**0.6  # keeps rounding errors in `dx` from being magnified into `dy`
     give = 1 / (y_curvature + damping)
@@ -63,7 +66,7 @@ def _normal_equations(
     basic = (jnp.arange(m) == index).astype(A.dtype)
     means = dot(A, share)
     B = root * ((A - A[index]) - (means - means[index])[:, None])
-    B = lax.optimization_barrier(B)
+    B = lax.optimization_barrier(B)  # XLA's fused form of this product is three times slower
     S = lax.optimization_barrier(dot(B, B.T)) + x_curvature[index] * jnp.outer(1 - basic, 1 - basic)
     S = jnp.where(jnp.eye(m, dtype=bool), (1 + 2 * eps) * S + x_curvature, S)
     # LAPACK reads by columns, so the transpose saves a copy.
@@ -76,7 +79,7 @@ def _normal_equations(
         dx, dy = dx - basic * dx.sum(), root * (q - dot(dx, B))
         misfit = x_curvature * dx - dot(A, dy) - p
         misfit = (misfit - misfit[index]) / (1 + jnp.abs(p))
-        return (dx, dy), jnp.abs(jnp.concatenate([misfit, damping * dy, dy.sum()[None]])).max()
+        return (dx, dy), jnp.concatenate([misfit, damping * dy, dy.sum()[None]])
 
     return solve
 

@@ -58,7 +58,7 @@ class RestartedPrimalDual(Solver):
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> RestartedState:
         require_game(self, problem, exact=True)
         window = self.window_type.blank(problem)
-        zero, count, blank = jnp.zeros((), problem.x0.dtype), jnp.int32(0), window.mobility
+        zero, count, blank = jnp.zeros((), problem.dtype), jnp.int32(0), window.mobility
         # The first step has length zero. The restart that follows it moves to the game's start.
         epoch = Epoch(window, blank, count, zero, zero + 1, 0 * blank[1], count)
         return RestartedState(blank, blank, count, (zero, zero), epoch)
@@ -91,7 +91,7 @@ class RestartedPrimalDual(Solver):
         return {"restarts": jnp.maximum(state.epoch.number - 1, 0)}
 
     def stopping(self, problem: MatrixGame) -> Stopping:
-        return Stopping(1e-5 if problem.x0.dtype == jnp.float32 else 1e-7, 100_000, 16)
+        return Stopping(1e-5 if problem.dtype == jnp.float32 else 1e-7, 100_000, 16)
 
     def _review(self, view: GameView, state: RestartedState, point: Point) -> tuple[Any, ...]:
         """A restart is due once the residual has fallen far, or fallen and turned, or in time."""

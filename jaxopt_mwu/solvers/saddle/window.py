@@ -56,7 +56,7 @@ class Window(NamedTuple):
     def blank(cls, game: MatrixGame) -> "Window":
         support = math.prod(game.shape) / sum(game.shape)
         m, n = (min(size, 2 * math.ceil(0.4 * support + 0.1 * size)) for size in game.shape)
-        dtype = game.x0.dtype
+        dtype = game.dtype
         indices = jnp.arange(m, dtype=jnp.int32), jnp.arange(n, dtype=jnp.int32)
         mobility = jnp.ones(m, dtype), jnp.ones(n, dtype)
         return cls(mobility, indices, DenseMap(jnp.zeros((m, n), dtype)), jnp.array(False))
