@@ -149,7 +149,8 @@ def sparse(seed):
     for case, call in ("solve", solve), ("solve and gradient", jax.grad(solve, has_aux=True)):
         seconds, (_, solution) = [timed(call, jnp.asarray(entries)) for _ in range(2)][-1]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        note = f"{solution.num_steps} steps, peak {peak / (1e9 if sys.platform == 'darwin' else 1e6):.2f} GB"
+        gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e6)
+        note = f"{solution.num_steps} steps, peak {gigabytes:.2f} GB"
         gap = duality_gap(A, solution.x, solution.y)
         rows.append(row(case, OURS, seconds, gap, 1.01 * solution.tolerance, note))
     return rows

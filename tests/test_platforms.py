@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxopt_mwu as jm
-from jaxopt_mwu.core.batching import in_chunks, when
+from jaxopt_mwu.core.batching import when
+from jaxopt_mwu.core.chunks import in_chunks
 
 from .reference import assert_certified
 

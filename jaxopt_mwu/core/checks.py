@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike
 
@@ -19,7 +20,7 @@ def is_false(condition: ArrayLike) -> bool:
 
 
 def is_true(condition: Array) -> bool:
-    return not isinstance(condition, jax.core.Tracer) and bool(condition)
+    return not isinstance(condition, Tracer) and bool(condition)
 
 
 def is_eager(*trees: Any) -> bool:
@@ -36,7 +37,7 @@ def require(condition: Any, message: str) -> Any:
 
 def namespace(*values: Any) -> Any:
     """NumPy for concrete values, so that a check on them stays concrete inside `jit`."""
-    return jnp if any(isinstance(value, jax.core.Tracer) for value in values) else np
+    return jnp if any(isinstance(value, Tracer) for value in values) else np
 
 
 def float_dtype(dtype: DTypeLike) -> np.dtype:

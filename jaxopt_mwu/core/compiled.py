@@ -18,9 +18,11 @@ def compiled(fn: Callable[Params, Result]) -> Callable[Params, Result]:
     `eqx.filter_jit` would compile again for each new float.
     """
 
+    untyped: Callable[..., Any] = fn
+
     def on_leaves(traced: list[Any], static: _Static) -> tuple[list[Any], _Static]:
         args, kwargs = _join(traced, static)
-        return _split(fn(*args, **kwargs))
+        return _split(untyped(*args, **kwargs))
 
     on_leaves.__name__ = fn.__name__
     jitted = jax.jit(on_leaves)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from .batching import is_lone_cpu
+from .chunks import is_lone_cpu
 
 _PROBES = 32
 
@@ -26,9 +26,15 @@ def dot(a: Array, b: Array) -> Array:
 class LinearMap(eqx.Module):
     """An m x n matrix `A` that supports `A @ y` and `x @ A` for vectors."""
 
-    shape: eqx.AbstractVar[tuple[int, int]]
-    dtype: eqx.AbstractVar[np.dtype]
     __array_ufunc__ = None  # makes NumPy hand `x @ A` over to `__rmatmul__`
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype: ...
 
     @abc.abstractmethod
     def __matmul__(self, y: Array) -> Array: ...
@@ -110,7 +116,11 @@ class SparseMap(LinearMap):
     entries: Array
     rows: Array
     columns: Array
-    shape: tuple[int, int] = eqx.field(static=True)
+    size: tuple[int, int] = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size
 
     @property
     def dtype(self) -> np.dtype:

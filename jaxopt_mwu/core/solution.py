@@ -3,10 +3,10 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from .checks import is_eager
 from .status import Status
 
 
@@ -61,9 +61,7 @@ class SolveError(RuntimeError):
 
 
 def _is_concrete(value: Any) -> bool:
-    return isinstance(value, jax.Array | np.ndarray | np.generic) and not isinstance(
-        value, jax.core.Tracer
-    )
+    return eqx.is_array(value) and is_eager(value)
 
 
 def _summary(value: Any) -> str:

@@ -86,7 +86,7 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     problem = problem.with_start(*lax.stop_gradient(found.point))
     best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best
     _, _, floor, _, ambiguity, _ = problem.assess(*best.point)
-    return best.point, (ambiguity <= _CLEAR * floor) | ~found.success
+    return best.point, ~found.success | (_CLEAR * floor >= ambiguity)
 
 
 def _without_nan(data: Problem) -> Problem:

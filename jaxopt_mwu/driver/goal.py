@@ -61,7 +61,9 @@ class Accuracy(NamedTuple):
     floors: float = 1.0
 
     def level(self, scale: Array, floor: Array) -> Array:
-        return (self.atol + jnp.maximum(self.rtol * scale, self.floors * floor)).astype(floor.dtype)
+        return jnp.asarray(
+            self.atol + jnp.maximum(self.rtol * scale, self.floors * floor), floor.dtype
+        )
 
 
 class Goal(NamedTuple):

@@ -11,8 +11,8 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from ..core.batching import in_chunks
 from ..core.checks import as_count, as_nonnegative
+from ..core.chunks import in_chunks
 from ..core.problem import Point, Problem
 from .least_squares import least_squares
 
@@ -83,7 +83,7 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
         return jnp.where(found, solution, jnp.nan if strict else 0)
 
     def scaled_jacobian(v: Array) -> Array:
-        # Variables that are held fixed get a row of the identity, for solvers that need a full rank.
+        # Variables that are held fixed get a row of the identity, so that LU can be used.
         return jacobian(units * v) + jnp.where(units == 0, v, 0)
 
     return point, unravel(units * lax.custom_linear_solve(scaled_jacobian, -push, solve, solve))

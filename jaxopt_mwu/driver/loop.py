@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ..core.batching import in_chunks, least_in_batch, select
+from ..core.batching import least_in_batch, select
+from ..core.chunks import in_chunks
 from ..core.problem import Problem
 from .defaults import Stage
 from .goal import Candidate, Goal
@@ -57,22 +58,23 @@ def _run_stages(
 ) -> Outcome:
     blank = jax.eval_shape(lambda: goal.check(problem, problem.first_guess()))
     best = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), blank)
-    steps, stats = jnp.int32(0), {}
+    outcome = Outcome(best, jnp.int32(0), jnp.array(False), None, {})
+    report = bar and functools.partial(bar.report, total=max_steps)
     for stage in stages:
+        best, steps, _, _, stats = outcome
         first, limit = stage is stages[0], jnp.minimum(max_steps, stage.until or max_steps)
         if not first:
             problem = problem.with_start(*best.point)
             limit = jnp.where(best.is_settled & (goal.aim is None), 0, limit)
-        state = stage.solver.init(problem, key=key)
-        no_error = jnp.full_like(best.error, jnp.inf)
+        state, no_error = stage.solver.init(problem, key=key), jnp.full_like(best.error, jnp.inf)
         start = _Carry(state, best, steps, no_error, steps, jnp.array(False), jnp.array(first))
-        report = bar and functools.partial(bar.report, total=max_steps)
         end = _run_stage(problem, stage, goal, limit, start, report)
         stats = stage.solver.stats(end.state) | stats
-        if stage.until or not first:
+        alone = first and stage.until is None
+        if not alone:
             stats[f"{type(stage.solver).__name__}_steps"] = end.steps - steps
-        best, steps = end.best, end.steps
-    return Outcome(best, steps, end.diverged, end.state if len(stages) == 1 else None, stats)
+        outcome = Outcome(end.best, end.steps, end.diverged, end.state if alone else None, stats)
+    return outcome
 
 
 def _run_stage(

@@ -1,5 +1,6 @@
 """`run`: a fixed number of steps, differentiated as they are."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -91,7 +92,7 @@ def _run(
     bar = ProgressBar() if progress else None
 
     def reporter(stride: int) -> Any:
-        return bar and (lambda count: bar.report(count * stride, num_steps))
+        return None if bar is None else functools.partial(bar.report_blocks, stride, num_steps)
 
     def step(state: PyTree, batch: PyTree) -> tuple[PyTree, None]:
         return solver.step(problem if batches is None else problem.with_batch(batch), state), None

@@ -15,7 +15,7 @@ from ..core.compiled import compiled
 from ..core.derivatives import stop_gradient
 from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
-from ..core.solver import Solver, as_solver
+from ..core.solver import Solver, Stopping, as_solver
 from ..core.status import Status
 from .answer import Found, differentiable_fields, fields_at
 from .defaults import Plan, Stage, default_plan
@@ -25,7 +25,7 @@ from .loop import is_finite, iterate
 from .progress import ProgressBar
 
 _IMPLICIT = Implicit()
-_UNSET = -1
+_UNSET = -1  # not `None`, so that giving `max_steps` compiles nothing new
 
 
 class _Request(NamedTuple):
@@ -79,7 +79,7 @@ def solve(
     check_problem(problem)
     if not isinstance(derivative, Implicit):
         raise TypeError(f"`derivative` must be an `Implicit`; got {derivative!r}.")
-    if max_steps is not None and not isinstance(max_steps, jax.core.Tracer):
+    if max_steps is not None and is_eager(max_steps):
         max_steps = np.int32(as_count("max_steps", max_steps))
     default = default_plan(problem)
     plan = default if solver is None else Plan((Stage(as_solver(solver)),))
@@ -96,9 +96,8 @@ def solve(
         bool(progress),
     )
     if plan.first_suffices and is_eager(problem, request) and not progress:
-        solution, _, answered = _solve(
-            problem, plan._replace(stages=plan.stages[:1]), plan, request
-        )
+        first_stage = plan._replace(stages=plan.stages[:1])
+        solution, _, answered = _solve(problem, first_stage, plan, request)
         if is_true(answered):
             return solution
     solution, point, answered = _solve(problem, plan, default or plan, request)
@@ -111,44 +110,37 @@ def solve(
 def _solve(
     problem: Problem, plan: Plan, refiner: Plan, request: _Request
 ) -> tuple[Solution, Point, Array]:
+    """The solution, the best point even if that is hidden in it, and whether it is an answer."""
     fixed, plan, refiner, request = stop_gradient((problem, plan, refiner, request))
-    rtol, atol, max_steps, warm_start, key, derivative, strict, progress = request
-    stages = plan.stages
-    if warm_start is not None:
-        start = fixed.x0, fixed.y0
-        warm_start = jax.tree.map(lambda new, old: new.astype(old.dtype), warm_start, start)
-        warm_start = fixed.polish(*warm_start)
-        fixed = fixed.with_start(*select(is_finite(warm_start), warm_start, start))
+    goal, max_steps = _goal_and_budget(plan.stopping(fixed), request)
+    valid = fixed.is_valid() & plan.stages[0].solver.is_valid()
+    valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(request.atol)
 
-    stopping = plan.stopping(fixed)
-    goal = Goal(Accuracy(stopping.rtol if rtol is None else rtol, atol))
-    if rtol is None and stopping.aim is not None:
-        goal = goal._replace(aim=Accuracy(stopping.aim, atol))
-    max_steps = jnp.where(max_steps == _UNSET, stopping.max_steps, max_steps).astype(jnp.int32)
-    valid = fixed.is_valid() & stages[0].solver.is_valid()
-    valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(atol)
-
-    bar = ProgressBar() if progress else None
-    outcome = iterate(fixed, stages, goal, jnp.where(valid, max_steps, 0), key, bar)
+    bar = ProgressBar() if request.progress else None
+    started = _warm_started(fixed, request.warm_start)
+    outcome = iterate(started, plan.stages, goal, jnp.where(valid, max_steps, 0), request.key, bar)
     best = outcome.best
     if bar is not None:
         bar.finish(outcome.steps, max_steps, best.gap)
+
     status = best.status(valid, outcome.diverged)
     success, verdict = valid & best.success, valid & best.has_verdict
-
-    usable = success if strict else valid & ~verdict
     found = Found(
-        best.point, success, usable, None if goal.aim else refiner, key, derivative, strict
+        best.point,
+        success,
+        usable=success if request.strict else valid & ~verdict,
+        refiner=refiner if goal.aim is None else None,
+        key=request.key,
+        settings=request.derivative,
+        strict=request.strict,
     )
     fields = differentiable_fields(problem, found)
-    no_value = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)
-    fields["value"] = _overwrite(
-        fields["value"], verdict | ~valid, jnp.where(valid, no_value, jnp.nan)
-    )
+    endless = jnp.where(status == Status.infeasible, jnp.inf, -jnp.inf)
+    fields["value"] = _overwrite(_overwrite(fields["value"], verdict, endless), ~valid, jnp.nan)
     fields["x"] = _overwrite(fields["x"], verdict, jnp.nan)
     answered = success | verdict
     solution = problem.solution_type(
-        **(_overwrite(fields, ~answered, jnp.nan) if strict else fields),
+        **(_overwrite(fields, ~answered, jnp.nan) if request.strict else fields),
         gap=jnp.where(valid, best.gap, jnp.nan),
         tolerance=best.tolerance,
         status=status,
@@ -159,6 +151,21 @@ def _solve(
         trace=None,
     )
     return solution, best.point, answered
+
+
+def _goal_and_budget(defaults: Stopping, request: _Request) -> tuple[Goal, Array]:
+    rtol, atol, max_steps = request.rtol, request.atol, request.max_steps
+    aim = None if rtol is not None or defaults.aim is None else Accuracy(defaults.aim, atol)
+    goal = Goal(Accuracy(defaults.rtol if rtol is None else rtol, atol), aim)
+    return goal, jnp.where(max_steps == _UNSET, defaults.max_steps, max_steps).astype(jnp.int32)
+
+
+def _warm_started(problem: Problem, point: Point | None) -> Problem:
+    if point is None:
+        return problem
+    start = problem.x0, problem.y0
+    point = problem.polish(*jax.tree.map(lambda new, old: new.astype(old.dtype), point, start))
+    return problem.with_start(*select(is_finite(point), point, start))
 
 
 @compiled

@@ -14,10 +14,18 @@ def safe_log(p: Array) -> Array:
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, p)))
 
 
+def counts(p: Array) -> Array:
+    """Which weights are large enough for the second derivative of their logarithm to be finite."""
+    return p > jnp.finfo(p.dtype).tiny ** 0.4
+
+
+def log_of_counted(p: Array) -> Array:
+    """`log(p)` for use as a factor of `p`: zero for the weights that do not count."""
+    return jnp.log(jnp.where(counts(p), p, 1))
+
+
 def entropy(p: Array) -> Array:
-    """`-sum(p log p)`. Weights too small to count are left out, so derivatives stay finite."""
-    counts = p > jnp.finfo(p.dtype).tiny ** 0.4
-    return -jnp.sum(p * jnp.log(jnp.where(counts, p, 1)))
+    return -jnp.sum(p * log_of_counted(p))
 
 
 def to_log_weights(p: Array) -> Sum:

@@ -18,7 +18,7 @@ from ..core.problem import Assessment, Point, Problem
 from ..core.solution import Solution
 from ..geometry.entropy import entropy
 from .payoffs import Payoffs, cast_with_offset, normalize
-from .player import Player
+from .player import LogitPlayer, Player
 
 
 class GameSolution(Solution):
@@ -94,14 +94,12 @@ class MatrixGame(Problem):
 
     def players(self, x: Array, y: Array) -> tuple[Player, Player]:
         """Each player's view of a pair of strategies, in normalised units."""
-        matrix, temperature = self.payoffs.matrix, self.payoffs.temperature
-        if temperature is not None:
-            temperature = jnp.where(self.payoffs.valid, temperature, 1)
-        rows, columns = self.payoffs.downsides()
-        return (
-            Player(x, matrix @ y, rows, self.payoffs.largest, temperature),
-            Player(y, -(x @ matrix), columns, self.payoffs.largest, temperature),
-        )
+        payoffs, (rows, columns) = self.payoffs, self.payoffs.downsides()
+        row, column = (x, payoffs.matrix @ y, rows), (y, -(x @ payoffs.matrix), columns)
+        if payoffs.temperature is None:
+            return Player(*row), Player(*column)
+        logit = jnp.where(payoffs.valid, payoffs.temperature, 1), payoffs.largest
+        return LogitPlayer(*row, *logit), LogitPlayer(*column, *logit)
 
     def certify(self, x: Any, y: Any) -> tuple[Array, Array]:
         """The value and the duality gap. The gap is infinite unless both are distributions."""
@@ -120,13 +118,8 @@ class MatrixGame(Problem):
 
     def assess(self, x: Array, y: Array) -> Assessment:
         payoffs, (row, column) = self.payoffs, self.players(x, y)
-        error = gap = self._gap(row, column)
-        if payoffs.temperature is None:
-            ambiguity = jnp.maximum(row.ambiguity(), column.ambiguity())
-        else:
-            error = ambiguity = jnp.maximum(
-                gap, jnp.maximum(row.logit_error(), column.logit_error())
-            )
+        gap, ambiguity = self._gap(row, column), jnp.maximum(row.ambiguity(), column.ambiguity())
+        error = gap if payoffs.temperature is None else jnp.maximum(gap, ambiguity)
 
         def rounding_error() -> Array:
             by_row, by_column = payoffs.matrix.magnitudes(x, y)
@@ -154,15 +147,14 @@ class MatrixGame(Problem):
         safest = payoffs.row_min >= payoffs.level, payoffs.column_max <= payoffs.level
         return select(payoffs.scale == 0, safest, (self.x0, self.y0))
 
-    def unmasked_start(self, start: Point | None = None) -> Point:
-        """The start, less its weight on masked actions, which would swamp a first-order step."""
-        x, y = (
-            jnp.where(downside > 1e3, jnp.minimum(weights, downside**-2), weights)
-            for weights, downside in zip(
-                start or (self.x0, self.y0), self.payoffs.downsides(), strict=True
-            )
-        )
-        return x, y
+    def unmasked(self, x: Array, y: Array) -> Point:
+        """A start without its weight on masked actions, which would swamp a first-order step."""
+
+        def cut(weights: Array, downside: Array) -> Array:
+            return jnp.where(downside > 1e3, jnp.minimum(weights, downside**-2), weights)
+
+        rows, columns = self.payoffs.downsides()
+        return cut(x, rows), cut(y, columns)
 
     def units(self, x: Array, y: Array) -> Point:
         row, column = self.players(x, y)
@@ -173,10 +165,7 @@ class MatrixGame(Problem):
         # apart from the gains, so that even a least-squares derivative leaves the sums at one.
         x_units, y_units = self.units(x, y)
         row, column = self.players(_onto_unit_sum(x, x_units), _onto_unit_sum(y, y_units))
-        return (
-            row._replace(strategy=x).stationarity(x_units),
-            column._replace(strategy=y).stationarity(y_units),
-        )
+        return row.stationarity(x, x_units), column.stationarity(y, y_units)
 
     def extras(self, x: Array, y: Array) -> dict[str, Any]:
         row, column = self.players(x, y)

@@ -82,8 +82,8 @@ class BestResponseMWU(Solver):
 
     def stopping(self, problem: MatrixGame) -> Stopping:
         # A constant step gets no closer than about its own size.
-        constant = self.step_size is not None and not callable(self.step_size)
-        return Stopping(jnp.maximum(0.01, self.step_size) if constant else 0.01, 1_000_000, 64)
+        size = 0.0 if self.step_size is None or callable(self.step_size) else self.step_size
+        return Stopping(jnp.maximum(0.01, size), max_steps=1_000_000, check_every=64)
 
     def is_valid(self) -> Array:
         if self.step_size is None or callable(self.step_size):

@@ -57,7 +57,7 @@ class OptimisticMWU(Solver):
 
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> OptimisticState:
         require_game(self, problem)
-        strategies = tuple(p / p.sum() for p in problem.unmasked_start(interior_start(problem)))
+        strategies = tuple(p / p.sum() for p in problem.unmasked(*interior_start(problem)))
         row, column = (
             Optimist(LearnerState.of(strategy), strategy, loss, Mean.empty(strategy))
             for strategy, loss in zip(strategies, _losses(problem, *strategies), strict=True)
@@ -127,7 +127,7 @@ def _search(game: MatrixGame, state: OptimisticState, strategies: Any, losses: A
         moved = jnp.sum((strategy - player.last_strategy) ** 2 / jnp.maximum(middle, 1e-30))
         return jnp.stack([moved, jnp.sum(middle * (change - jnp.sum(middle * change)) ** 2)])
 
-    moved, felt = sum(map(squared_changes, (state.row, state.column), strategies, losses))
+    moved, felt = jnp.add(*map(squared_changes, (state.row, state.column), strategies, losses))
     largest = jnp.where(felt > 0, _MARGIN * jnp.sqrt(moved / felt), jnp.inf)
     size = jnp.minimum(_GROWTH * state.step_size, largest)
     # A move lost in rounding says nothing, and a step grown on it would blow derivatives up.

@@ -44,7 +44,7 @@ class PredictiveRegretMatching(Solver):
         require_game(self, problem, exact=True)
         row, column = (
             Matcher(jnp.zeros_like(start), start / start.sum(), Mean.empty(start))
-            for start in problem.unmasked_start()
+            for start in problem.unmasked(problem.x0, problem.y0)
         )
         return RegretMatchingState(row, column, jnp.int32(0))
 

@@ -50,7 +50,7 @@ class PathFollowing(Solver):
         near, far = (sum(p.regret() for p in problem.players(*point)) for point in (start, centre))
         share = jnp.where(near < far, jnp.maximum(near / jnp.where(near < far, far, 1), 1e-5), 1)
         x, y = (share * c + (1 - share) * s for c, s in zip(centre, start, strict=True))
-        slacks = [p.gains.max() - p.gains + 0.1 * share * p.downside for p in problem.players(x, y)]
+        slacks = [p.behind() + 0.1 * share * p.downside for p in problem.players(x, y)]
         return PathState(jnp.concatenate([x, y]), jnp.concatenate(slacks))
 
     def step(self, problem: MatrixGame, state: PathState) -> PathState:

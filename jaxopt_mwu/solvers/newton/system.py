@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ...core.batching import in_chunks, when
+from ...core.batching import when
+from ...core.chunks import in_chunks
 from ...core.linear_map import dot
 from ...core.problem import Point
 

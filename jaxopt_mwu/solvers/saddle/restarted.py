@@ -35,7 +35,7 @@ class RestartedState(NamedTuple):
 
     iterate: Point  # reflected, so not always feasible
     point: Point
-    count: Array
+    steps: Array
     residuals: tuple[Array, Array]  # at the epoch's first step, and at the last review
     epoch: Epoch
 
@@ -64,7 +64,7 @@ class RestartedPrimalDual(Solver):
         return RestartedState(blank, blank, count, (zero, zero), epoch)
 
     def step(self, problem: MatrixGame, state: RestartedState) -> RestartedState:
-        epoch, count = state.epoch, state.count
+        epoch, count = state.epoch, state.steps
         view = GameView(epoch.window.matrix(problem), epoch.window.mobility, state.point)
         x_step, y_step = epoch.step_size / epoch.balance, epoch.step_size * epoch.balance
         point = primal_dual_step(view, state.iterate, x_step, y_step, theta=2)
@@ -95,7 +95,7 @@ class RestartedPrimalDual(Solver):
 
     def _review(self, view: GameView, state: RestartedState, point: Point) -> tuple[Any, ...]:
         """A restart is due once the residual has fallen far, or fallen and turned, or in time."""
-        epoch, count = state.epoch, state.count
+        epoch, count = state.epoch, state.steps
         x_moved, y_moved = view.squared_distances(point, state.iterate)
         residual = jnp.sqrt(x_moved * epoch.balance + y_moved / epoch.balance)
         age, (first, last) = count - epoch.first_step, state.residuals
@@ -112,7 +112,7 @@ class RestartedPrimalDual(Solver):
         # An epoch whose step was too long for the supports that it met is taken back.
         anchor = _in_game(game, state, select(unstable, state.epoch.anchor, point))
         game, view, state, point, fixed = lax.stop_gradient((game, view, state, point, anchor))
-        epoch, first = state.epoch, state.count == 0
+        epoch, first = state.epoch, state.steps == 0
         window = epoch.window.refocus(game, fixed, jnp.where(first, 0.05, epoch.step_size))
         anchor = window.narrow(anchor[0], 0), window.narrow(anchor[1], 1)
 
@@ -122,12 +122,12 @@ class RestartedPrimalDual(Solver):
         guess = window.narrow(epoch.window.widen(game, epoch.stiffest_move + move, 1), 1)
         new_view = GameView(window.matrix(game), window.mobility, lax.stop_gradient(anchor))
         norm, stiffest_move = new_view.stiffness(guess)
-        safety = jnp.where(state.count < self.settling_steps, 0.8, 0.93)
+        safety = jnp.where(state.steps < self.settling_steps, 0.8, 0.93)
         longest = jnp.where(first, 1, jnp.where(unstable, 0.7, 2) * epoch.step_size)
         step_size = jnp.minimum(safety / norm, jnp.minimum(longest, 1e4))
 
         balance = jnp.where(first | unstable, epoch.balance, _rebalanced(view, epoch, point))
-        first_step, number = state.count + 1, epoch.number + 1
+        first_step, number = state.steps + 1, epoch.number + 1
         return Epoch(window, anchor, first_step, step_size, balance, stiffest_move, number)
 
 
@@ -155,4 +155,4 @@ def _rebalanced(view: GameView, epoch: Epoch, point: Point) -> Array:
 def _in_game(game: MatrixGame, state: RestartedState, point: Point) -> Point:
     """A point of the window as one of the game; before the first step, the game's start."""
     x, y = (state.epoch.window.widen(game, point[side], side) for side in (0, 1))
-    return select(state.count == 0, game.unmasked_start(), (x, y))
+    return select(state.steps == 0, game.unmasked(game.x0, game.y0), (x, y))
