@@ -188,3 +188,15 @@ def test_training_through_a_batch_recovers_the_payoffs(random):
     for _ in range(400):
         shared -= 5 * gradient(shared)
     assert_allclose(shared - shared.mean(), truth - truth.mean(), atol=0.02)
+
+
+def test_second_derivatives_survive_a_scan():
+    def scanned(corner, weight=1.0):
+        def one(corner):
+            return weight**2 * outputs(jnp.asarray(G).at[0, 0].set(corner))[:2]
+
+        return jax.lax.map(one, corner[None])[0]
+
+    # The value is (3 a - 2) / (a + 6) and x[0] is 5 / (a + 6), for the corner entry a.
+    assert_allclose(jax.hessian(scanned)(4.0), [-0.04, 0.01], rtol=1e-4)
+    assert_allclose(jax.jacrev(jax.jacrev(scanned, 1))(4.0, 0.5), [0.2, -0.05], rtol=1e-4)

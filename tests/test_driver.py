@@ -161,6 +161,8 @@ def test_max_steps_is_exact_for_each_member():
         return jm.solve(nearest(), Descent(1e-3), max_steps=limit).num_steps
 
     assert jax.vmap(steps)(jnp.array([0, 5, 37, 500])).tolist() == [0, 5, 37, 500]
+    negative = jax.jit(lambda limit: jm.solve(nearest(), Descent(0.5), max_steps=limit))(-1)
+    assert negative.status == jm.Status.invalid_input
 
 
 def test_warm_starts_save_steps(random):

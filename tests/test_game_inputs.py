@@ -166,7 +166,7 @@ def test_bad_constants_are_refused_inside_jit():
         jax.jit(lambda: jm.MatrixGame(bad))()
 
 
-@pytest.mark.parametrize("temperature", [0, -1.0, np.nan, np.inf, 1e-60, [0.1, 0.2]])
+@pytest.mark.parametrize("temperature", [0, -1.0, np.nan, np.inf, 1e-60, 1e-30, [0.1, 0.2]])
 def test_bad_temperatures_are_refused(temperature):
     with pytest.raises(ValueError, match="`temperature`"):
         jm.MatrixGame(G, temperature=temperature)
@@ -175,6 +175,14 @@ def test_bad_temperatures_are_refused(temperature):
 def test_the_game_gives_its_data_back():
     game = jm.MatrixGame(G + 100, temperature=0.25)
     assert (game.A.tolist(), game.temperature) == ((G + 100).tolist(), 0.25)
+
+
+def test_a_batch_of_games_needs_vmap():
+    games = jax.vmap(jm.MatrixGame)(np.stack([G, 2 * G + 5]))
+    assert games.A.tolist() == [G.tolist(), (2 * G + 5).tolist()]
+    with pytest.raises(ValueError, match="vmap"):
+        jm.solve(games)
+    assert_allclose(jax.vmap(jm.solve)(games).value, [1, 7], rtol=1e-5)
 
 
 def test_certify_any_point():

@@ -108,7 +108,7 @@ def test_optimistic_mwu_finds_logit_equilibria(temperature, payoffs, dtype):
 
 def test_step_search_recovers_from_a_poor_first_step(payoffs):
     game = jm.MatrixGame(payoffs, temperature=0.1)
-    for first in 1e-4, 1e3:
+    for first in 1e-9, 1e3:
         assert_certified(payoffs, jm.solve(game, jm.OptimisticMWU(initial_step_size=first)), 0.1)
 
 

@@ -190,3 +190,18 @@ def test_bad_step_sizes_are_refused(step_size):
 def test_update_needs_a_step_size():
     with pytest.raises(ValueError, match="`step_size`"):
         jm.Hedge().update(jm.Hedge().init(2), [0, 1])
+
+
+def test_wide_numpy_input_is_neither_wrapped_nor_rounded():
+    assert_allclose(after([[0, 3 * 10**9]], 1e-9), softmax([0, -3]), rtol=1e-5)
+    assert_allclose(after(np.array([[0, 1.0]]) + 1e9), softmax([0, -1]), rtol=1e-5)
+    learner = jm.Hedge(1.0)
+    state = learner.update(learner.init(np.array([1e-60, 1])), np.array([0, 60 * np.log(10)]) + 1e9)
+    assert_allclose(learner.weights(state), 0.5, rtol=1e-4)
+    with pytest.raises(ValueError, match="float32 cannot hold"):
+        after([[0, 1e40]])
+
+
+def test_bad_constants_are_refused_inside_jit():
+    with pytest.raises(ValueError, match="`losses`"):
+        jax.jit(lambda: jm.play(jm.Hedge(1.0), [[0, np.nan]]))()

@@ -101,3 +101,32 @@ def test_lowers_for_cuda_in_full_precision_without_callbacks(size, temperature):
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)
     assert "callback" not in text
+
+
+def test_works_inside_shard_map():
+    run_python(
+        """
+        from jax.sharding import Mesh, PartitionSpec
+
+        def loss(A):
+            game = jm.MatrixGame(A)
+            unrolled = jm.run(game, jm.RestartedPrimalDual(), 20).value
+            return jm.solve(game).x[0] + unrolled + jm.play(jm.Hedge(), A).regret
+
+        games = np.float32([[[4, -1], [-2, 3]], [[1, -2], [0, 3]]])
+        gradient, spec = jax.vmap(jax.grad(loss)), PartitionSpec("d")
+        mesh = Mesh(np.array(jax.devices()), "d")
+        sharded = jax.jit(jax.shard_map(gradient, mesh=mesh, in_specs=spec, out_specs=spec))
+        np.testing.assert_allclose(sharded(games), jax.jit(gradient)(games), atol=1e-4)
+        """,
+        JAX_NUM_CPU_DEVICES="2",
+        JAX_PLATFORMS="cpu",
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 9), (600, 600)])
+@pytest.mark.parametrize("temperature", [None, 0.1])
+def test_traces_under_strict_promotion(shape, temperature):
+    gradient = jax.grad(lambda A: jm.solve(jm.MatrixGame(A, temperature=temperature)).log_x[0])
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert jax.eval_shape(gradient, jax.ShapeDtypeStruct(shape, np.float32)).shape == shape

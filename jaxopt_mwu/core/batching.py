@@ -34,6 +34,23 @@ def when(condition: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree
     A batched `lax.cond` always runs both branches. This runs `compute` only if a member needs it.
     """
     needed = least_in_batch((~condition).astype(jnp.int32)) == 0
-    return lax.cond(
-        needed, lambda: lax.cond(condition, compute, lambda: otherwise), lambda: otherwise
-    )
+    kept = varying_like(condition, otherwise)
+
+    def per_member() -> Tree:
+        if _in_shard_map():  # where a batched `cond` confuses the types
+            return select(condition, compute(), kept)
+        return lax.cond(condition, compute, lambda: kept)
+
+    return lax.cond(needed, per_member, lambda: kept)
+
+
+def varying_like(flag: Array, tree: Tree) -> Tree:
+    """`tree`, typed as differing between devices wherever the boolean `flag` does.
+
+    Inside `shard_map` a loop's carry must start with the type that it ends with. XLA removes this.
+    """
+    return select(flag, tree, tree) if _in_shard_map() else tree
+
+
+def _in_shard_map() -> bool:
+    return bool(jax.sharding.get_abstract_mesh().manual_axes)

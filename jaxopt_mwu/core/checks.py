@@ -1,5 +1,6 @@
 """Input checks. Bad concrete values raise; bad traced values become a status."""
 
+import contextlib
 import operator
 from typing import Any
 
@@ -26,6 +27,11 @@ def is_true(condition: Array) -> bool:
 def is_eager(*trees: Any) -> bool:
     """Whether no leaf is traced."""
     return namespace(*jax.tree.leaves(trees)) is np
+
+
+def at_once_if_concrete(*trees: Any) -> contextlib.AbstractContextManager[Any]:
+    """Evaluates concrete inputs even inside `jit`, so that bad ones can raise."""
+    return jax.ensure_compile_time_eval() if is_eager(*trees) else contextlib.nullcontext()
 
 
 def require(condition: Any, message: str) -> Any:

@@ -22,7 +22,8 @@ class Solution(eqx.Module):
         success: Whether `gap <= tolerance`.
         num_steps: The steps taken.
         stats: The solver's own counts.
-        state: The solver's last state; `run(..., state=state)` goes on from it.
+        state: The solver's last state; `run(..., state=state)` goes on from it. `None` if
+            `solve` chose to combine several solvers.
         trace: What `run(..., trace_every=k)` recorded, or `None`.
     """
 

@@ -1,4 +1,9 @@
-"""Turns the point that the loop found into the differentiable fields of a solution."""
+"""Turns the point that the loop found into the differentiable fields of a solution.
+
+Without differentiation the fields are just evaluated. The first derivative enters the rule here,
+which refines the point once and deals with failures. It hands on to the rules in `implicit`, which
+call themselves and so serve every order.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -9,7 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from ..core.derivatives import with_derivatives_of
+from ..core.batching import varying_like
+from ..core.derivatives import keep_custom_rules, with_derivatives_of
 from ..core.problem import Point, Problem
 from .defaults import Plan
 from .goal import Accuracy, Goal
@@ -47,7 +53,7 @@ def differentiable_fields(problem: Problem, found: Found) -> dict[str, Any]:
     """`fields_at` the point, with the derivatives of the solution that it stands for."""
     data, rest = eqx.partition(problem, eqx.is_inexact_array)
     context, static = eqx.partition((rest, found), eqx.is_array)
-    return _fields(static, data, context)
+    return keep_custom_rules(_fields, static)(data, context)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -81,7 +87,7 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
 def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     """Solves on to the rounding floor: short of it the active set may be the wrong one."""
     if found.refiner is None:
-        return found.point, jnp.array(True)
+        return found.point, varying_like(found.success, jnp.array(True))
     budget = jnp.where(found.success, found.refiner.refining_steps, 0).astype(jnp.int32)
     problem = problem.with_start(*lax.stop_gradient(found.point))
     best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best

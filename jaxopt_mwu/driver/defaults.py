@@ -54,14 +54,15 @@ def _game_plan(game: MatrixGame) -> Plan:
         return Plan((newton,), refining_steps=100)
 
     solver = RestartedPrimalDual() if exact else OptimisticMWU()
-    if short > 8192 if dense else short * long > 2048**2:
-        return Plan(
-            (Stage(solver),), refining_steps=max(1000, min(50_000, 200_000_000 // (short + long)))
-        )
+    newton_fits = short <= 8192 if dense else short * long <= 2048**2
+    if not newton_fits:
+        a_few_seconds = 200_000_000 // (short + long)
+        return Plan((Stage(solver),), refining_steps=min(max(a_few_seconds, 1000), 50_000))
 
     # First-order steps get about the time that Newton's would take.
     stages = (Stage(solver, until=500 + short), newton)
     windowed = exact and dense and short * long >= 512**2
     if windowed:
         stages = (Stage(WindowedPrimalDual(), until=1000 + 2 * short), *stages)
-    return Plan(stages, 0 if single else -1, 100, first_suffices=windowed and single)
+    lead = 0 if single else -1
+    return Plan(stages, lead, refining_steps=100, first_suffices=windowed and single)

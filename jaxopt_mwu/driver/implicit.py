@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 
 from ..core.checks import as_count, as_nonnegative
 from ..core.chunks import in_chunks
+from ..core.derivatives import keep_custom_rules
 from ..core.problem import Point, Problem
 from .least_squares import least_squares
 
@@ -52,9 +53,9 @@ def implicit_outputs(
     """
     data, rest = eqx.partition(problem, eqx.is_inexact_array)
     context, static = eqx.partition((rest, settings, trusted), eqx.is_array)
-    point = _solution((static, strict), data, point, context)
+    point = keep_custom_rules(_solution, (static, strict))(data, point, context)
     x, y = problem.polish(*point)
-    value = _value(static, data, point, context)
+    value = keep_custom_rules(_value, static)(data, point, context)
     return {"x": x, "y": y, "value": value, **problem.extras(*point)}
 
 
@@ -67,7 +68,7 @@ def _solution(static: Any, data: Problem, point: Point, context: PyTree) -> Poin
 def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Point]:
     (data, _, context), (static_context, strict) = primals, static
     rest, settings, trusted = eqx.combine(context, static_context)
-    point = _solution(static, *primals)  # calling itself gives the higher orders
+    point = keep_custom_rules(_solution, static)(*primals)  # this gives the higher orders
     flat, unravel = ravel_pytree(point)
     units, _ = ravel_pytree(lax.stop_gradient(eqx.combine(data, rest).units(*point)))
 
@@ -100,7 +101,7 @@ def _value_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # differentiable, which second derivatives need.
     data, point, context = primals
     _, tangent = jax.jvp(lambda d: _value.fun(static, d, point, context), (data,), (tangents[0],))
-    return _value(static, *primals), tangent
+    return keep_custom_rules(_value, static)(*primals), tangent
 
 
 def _linear_solve(

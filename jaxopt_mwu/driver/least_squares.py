@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from ..core.batching import varying_like
+
 
 class _Search(NamedTuple):
     solution: Array
@@ -54,5 +56,5 @@ def least_squares(
 
     zeros, zero = jnp.zeros_like(rhs), jnp.zeros_like(size)
     start = _Search(zeros, target, zeros, zero + 1, zero, jnp.int32(0), (rhs == 0).all())
-    end = lax.while_loop(goes_on, step, start)
+    end = lax.while_loop(goes_on, step, varying_like(start.converged, start))
     return size * end.solution, end.converged

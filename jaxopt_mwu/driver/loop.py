@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ..core.batching import least_in_batch, select
+from ..core.batching import least_in_batch, select, varying_like
 from ..core.chunks import in_chunks
 from ..core.problem import Problem
 from .defaults import Stage
@@ -118,7 +118,8 @@ def _run_stage(
             fresh=jnp.array(False),
         )
 
-    return lax.while_loop(goes_on, advance, start)
+    typed = functools.partial(varying_like, problem.is_valid() & (limit > 0))
+    return lax.while_loop(goes_on, lambda carry: typed(advance(carry)), typed(start))
 
 
 def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:

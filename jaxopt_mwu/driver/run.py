@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
+from ..core.batching import varying_like
 from ..core.checks import as_count
 from ..core.compiled import compiled
 from ..core.problem import Problem, check_problem
@@ -89,6 +90,8 @@ def _run(
         state = solver.init(problem, key=key)
     else:
         _check_state(problem, solver, state)
+    valid = problem.is_valid() & solver.is_valid()
+    state = varying_like(valid, state)
     bar = ProgressBar() if progress else None
 
     def reporter(stride: int) -> Any:
@@ -118,7 +121,6 @@ def _run(
     end = end._replace(gap=problem.certify(*point)[1])  # no polish here, so it may be infeasible
     if bar is not None:
         bar.finish(num_steps, num_steps, end.gap)
-    valid = problem.is_valid() & solver.is_valid()
     status = end.status(valid, diverged=~is_finite(point))
     fields = fields_at(problem, point) | {"gap": end.gap}
     spoiler = jnp.where(valid, 1, jnp.nan)

@@ -25,7 +25,7 @@ from .loop import is_finite, iterate
 from .progress import ProgressBar
 
 _IMPLICIT = Implicit()
-_UNSET = -1  # not `None`, so that giving `max_steps` compiles nothing new
+_UNSET = -(2**31)  # not `None`, so that giving `max_steps` compiles nothing new
 
 
 class _Request(NamedTuple):
@@ -81,6 +81,8 @@ def solve(
         raise TypeError(f"`derivative` must be an `Implicit`; got {derivative!r}.")
     if max_steps is not None and is_eager(max_steps):
         max_steps = np.int32(as_count("max_steps", max_steps))
+    elif max_steps is not None and not jnp.issubdtype(jnp.result_type(max_steps), jnp.integer):
+        raise TypeError(f"`max_steps` must be an integer; got {jnp.result_type(max_steps)}.")
     default = default_plan(problem)
     plan = default if solver is None else Plan((Stage(as_solver(solver)),))
     if plan is None:
@@ -114,7 +116,7 @@ def _solve(
     fixed, plan, refiner, request = stop_gradient((problem, plan, refiner, request))
     goal, max_steps = _goal_and_budget(plan.stopping(fixed), request)
     valid = fixed.is_valid() & plan.stages[0].solver.is_valid()
-    valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(request.atol)
+    valid &= is_nonnegative(goal.accepted.rtol) & is_nonnegative(request.atol) & (max_steps >= 0)
 
     bar = ProgressBar() if request.progress else None
     started = _warm_started(fixed, request.warm_start)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ..core.batching import varying_like
 from ..core.linear_map import dot
 
 
@@ -28,7 +29,7 @@ def project_simplex(v: Array, mobility: Array, nearby: Array) -> Array:
         return v - mobility * fitted, fitted, fitted > threshold
 
     start = nearby, jnp.array(-jnp.inf, v.dtype), jnp.array(True)
-    z, _, _ = lax.while_loop(lambda carry: carry[2], refit, start)
+    z, _, _ = lax.while_loop(lambda carry: carry[2], refit, varying_like(v[0] > 0, start))
     return jnp.maximum(z, 0)
 
 

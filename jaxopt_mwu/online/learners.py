@@ -11,11 +11,20 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from ..core.checks import as_count, as_real_array, float_dtype, is_nonnegative, namespace, require
+from ..core.checks import (
+    as_count,
+    as_real_array,
+    at_once_if_concrete,
+    float_dtype,
+    is_nonnegative,
+    namespace,
+    require,
+)
 from ..core.compiled import compiled
+from ..core.matrices import as_floats
 from ..core.step_size import StepSize, as_step_size, step_size_at
 from ..core.summation import Sum
-from ..geometry.entropy import entropic_step, to_log_weights, to_weights
+from ..geometry.entropy import entropic_step, safe_log, to_log_weights, to_weights
 
 
 class LearnerState(NamedTuple):
@@ -35,6 +44,7 @@ class Learner(eqx.Module):
 
     step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
     refusal: ClassVar[str]
+    ignores_shifts: ClassVar[bool] = False
 
     def init(self, prior: Any, dtype: DTypeLike | None = None) -> LearnerState:
         """The state before any loss, from a number of experts or their unnormalised weights."""
@@ -48,7 +58,12 @@ class Learner(eqx.Module):
             "`prior` must be finite and not negative, with at least one positive weight.",
         )
         dtype = dtype or float_dtype(prior.dtype)
-        return LearnerState.of(jnp.where(valid, prior / prior.max(), jnp.nan).astype(dtype))
+        if xp is np:  # in float64, so that a tiny weight does not become a zero
+            with np.errstate(divide="ignore"):
+                logs = np.log(prior.astype(np.float64)) - np.log(float(prior.max()))
+        else:
+            logs = jnp.where(valid, safe_log(prior.astype(dtype)), jnp.nan)
+        return LearnerState(Sum.of(jnp.asarray(logs, dtype)), jnp.int32(0))
 
     def weights(self, state: LearnerState) -> Array:
         """The distribution to play next."""
@@ -64,9 +79,24 @@ class Learner(eqx.Module):
                 "`update` needs a `step_size`, since the best one depends on the number of rounds. "
                 "Give one, or use `play`, which sees all the losses."
             )
-        state, valid = _checked_advance(self, state, loss)
+        with at_once_if_concrete(self, state, loss):
+            state, valid = _checked_advance(self, state, self.as_losses("loss", loss))
         require(valid, f"`loss` or the step size is out of range. {self.refusal}")
         return state
+
+    def as_losses(self, name: str, losses: Any) -> Any:
+        """NumPy's wide types are cast here, since JAX would wrap or round them on the way in."""
+        if not isinstance(losses, np.ndarray) or losses.dtype == np.float32:
+            return losses
+        losses = losses.astype(np.float64)
+        if self.ignores_shifts:
+            least = losses.min(axis=-1, keepdims=True)
+            with np.errstate(invalid="ignore"):  # from bad losses, which are refused later
+                above = losses - least
+            spread = above.max(initial=0, where=np.isfinite(above))
+            # Only a level that would swamp the differences, since the range sets the default step.
+            losses = np.where(np.isfinite(least) & (np.abs(least) > 1000 * spread), above, losses)
+        return as_floats(name, losses)
 
     def advance(self, state: LearnerState, loss: Array, step_size: Array) -> LearnerState:
         """The update itself, unchecked. Solvers call this with their own step size."""
@@ -99,6 +129,7 @@ class Hedge(Learner):
     [0.186, 0.307, 0.506]
     """
 
+    ignores_shifts = True
     refusal = (
         "Hedge takes no NaN and no -inf, needs a finite loss for some expert that still has "
         "weight, and needs a step size that is finite and not negative."

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from ..core.checks import as_real_array, float_dtype, require
+from ..core.batching import varying_like
+from ..core.checks import as_real_array, at_once_if_concrete, float_dtype, require
 from ..core.compiled import compiled
 from ..core.status import Status
 from ..core.summation import Sum
@@ -45,12 +46,11 @@ def play(learner: Learner, losses: Any, prior: Any = None) -> Play:
         raise TypeError(f"`learner` must be a learner such as `Hedge()`; got {learner!r}.")
     losses = as_real_array("losses", losses, ndim=2)
     experts = losses.shape[1]
-    state = learner.init(experts if prior is None else prior, float_dtype(losses.dtype))
-    if len(state.log_weights.total) != experts:
-        raise ValueError(
-            f"`prior` is for {len(state.log_weights.total)} experts and `losses` for {experts}."
-        )
-    result = _play(learner, state, losses)
+    with at_once_if_concrete(learner, losses, prior):
+        state = learner.init(experts if prior is None else prior, float_dtype(losses.dtype))
+        if (found := len(state.log_weights.total)) != experts:
+            raise ValueError(f"`prior` is for {found} experts and `losses` for {experts}.")
+        result = _play(learner, state, learner.as_losses("losses", losses))
     require(result.success, f"`losses` or the step size is out of range. {learner.refusal}")
     return result
 
@@ -68,7 +68,7 @@ def _play(learner: Learner, state: LearnerState, losses: Array) -> Play:
         return (learner.update(state, loss), regrets), weights
 
     start = state, Sum.of(jnp.zeros_like(losses[0]))
-    (state, regrets), weights = lax.scan(one_round, start, losses)
+    (state, regrets), weights = lax.scan(one_round, varying_like(losses[0, 0] > 0, start), losses)
     valid = jnp.isfinite(state.log_weights.total.max())
     # An expert with an infinite loss is never the best, whatever the learner paid.
     regret = jnp.max(jnp.where((losses == jnp.inf).any(axis=0), -jnp.inf, regrets.total))

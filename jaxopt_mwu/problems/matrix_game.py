@@ -1,23 +1,22 @@
 """Two-player zero-sum games."""
 
-import contextlib
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from ..core.batching import select, when
-from ..core.checks import as_scalar, is_eager, is_false, namespace, require
+from ..core.checks import as_scalar, at_once_if_concrete, is_false, namespace, require
 from ..core.compiled import compiled
 from ..core.linear_map import DenseMap, LinearMap, dot
 from ..core.matrices import as_linear_map
 from ..core.problem import Assessment, Point, Problem
 from ..core.solution import Solution
 from ..geometry.entropy import entropy
-from .payoffs import Payoffs, cast_with_offset, normalize
+from .payoffs import MASK, Payoffs, cast_with_offset, normalize
 from .player import LogitPlayer, Player
 
 
@@ -59,21 +58,27 @@ class MatrixGame(Problem):
         matrix, offset = cast_with_offset(as_linear_map("A", A))
         if temperature is not None:
             temperature = as_scalar("temperature", temperature)
-            limits, value = np.finfo(matrix.dtype), namespace(temperature).asarray(temperature)
+            limits, value = (
+                np.finfo(matrix.dtype),
+                namespace(temperature).asarray(temperature, float),
+            )
             if is_false((value >= float(limits.tiny)) & (value <= float(limits.max))):
                 raise ValueError(
                     f"`temperature` must be positive and finite in {matrix.dtype}; got "
                     f"{temperature}. Leave it out for the exact game."
                 )
-        # Concrete data is checked now, even inside `jit`.
-        concrete = is_eager(matrix, temperature)
-        with jax.ensure_compile_time_eval() if concrete else contextlib.nullcontext():
+        with at_once_if_concrete(matrix, temperature):
             self.payoffs, self.x0, self.y0 = _prepare(matrix, offset, temperature)
-        require(
-            self.payoffs.valid,
-            "`A` has a NaN or infinite entry. To rule an action out, use -1e9 in its row or "
-            "1e9 in its column.",
-        )
+            if is_false(self.payoffs.valid):
+                require(
+                    _prepare(matrix, offset, None)[0].valid,
+                    "`A` has a NaN or infinite entry. To rule an action out, use -1e9 in its row "
+                    "or 1e9 in its column.",
+                )
+                raise ValueError(
+                    f"`temperature` {temperature} is too small beside the payoffs for "
+                    f"{matrix.dtype}. Leave it out for the exact game."
+                )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,7 +89,7 @@ class MatrixGame(Problem):
         """The payoffs in the caller's units: an array if they are dense, else a linear map."""
         matrix, unit = self.payoffs.matrix, self.payoffs.unit
         if isinstance(matrix, DenseMap):
-            return self.payoffs.offset + unit * matrix.matrix
+            return self.payoffs.offset[..., None, None] + unit[..., None, None] * matrix.matrix
         return matrix.rescaled(1 / unit, np.inf)
 
     @property
@@ -114,7 +119,8 @@ class MatrixGame(Problem):
         value = dot(x, self.payoffs.matrix @ y)
         if self.payoffs.temperature is not None:
             value += self.payoffs.temperature * (entropy(x) - entropy(y))
-        return self.payoffs.offset + self.payoffs.unit * value
+        offset, unit = lax.stop_gradient((self.payoffs.offset, self.payoffs.unit))
+        return offset + unit * value
 
     def assess(self, x: Array, y: Array) -> Assessment:
         payoffs, (row, column) = self.payoffs, self.players(x, y)
@@ -145,13 +151,14 @@ class MatrixGame(Problem):
             return self.x0, self.y0
         payoffs = self.payoffs
         safest = payoffs.row_min >= payoffs.level, payoffs.column_max <= payoffs.level
-        return select(payoffs.scale == 0, safest, (self.x0, self.y0))
+        pure = safest[0].astype(self.dtype), safest[1].astype(self.dtype)
+        return select(payoffs.scale == 0, pure, (self.x0, self.y0))
 
     def unmasked(self, x: Array, y: Array) -> Point:
         """A start without its weight on masked actions, which would swamp a first-order step."""
 
         def cut(weights: Array, downside: Array) -> Array:
-            return jnp.where(downside > 1e3, jnp.minimum(weights, downside**-2), weights)
+            return jnp.where(downside > MASK, jnp.minimum(weights, downside**-2), weights)
 
         rows, columns = self.payoffs.downsides()
         return cut(x, rows), cut(y, columns)
@@ -172,6 +179,8 @@ class MatrixGame(Problem):
         return {"log_x": row.log_strategy(), "log_y": column.log_strategy()}
 
     def is_valid(self) -> Array:
+        if self.payoffs.valid.ndim:
+            raise ValueError("`problem` is a batch of games. Use `jax.vmap` to solve each.")
         return self.payoffs.valid
 
     def _gap(self, row: Player, column: Player) -> Array:

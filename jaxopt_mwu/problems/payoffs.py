@@ -15,7 +15,8 @@ from ..core.matrices import as_floats
 
 # Entries are clipped here, where their squares still fit float32. Only masks get this far.
 LIMIT = 2.0**50
-_MASK = 1e6
+# An action that can lose this many times the scale counts as masked.
+MASK = 1e4
 
 
 class Payoffs(eqx.Module):
@@ -31,7 +32,7 @@ class Payoffs(eqx.Module):
         column_max: Each column's greatest entry, likewise.
         level: `max_i min_j A`, normalised.
         largest: A bound on the entries that can matter, normalised.
-        valid: Whether the payoffs are finite and the temperature is positive.
+        valid: Whether the payoffs are finite and the temperature is in range.
     """
 
     matrix: LinearMap
@@ -92,7 +93,7 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     half_scale = upper / 2 - lower / 2
     if temperature is not None:
         temperature = jnp.asarray(temperature, A.dtype)
-        valid &= jnp.isfinite(temperature) & (temperature > 0)
+        valid &= jnp.isfinite(temperature) & (temperature > limits.tiny**0.4 * half_scale)
         half_scale += lax.stop_gradient(temperature) / 2
     half_size = jnp.where(half_scale > 0, half_scale, greatest / 2 - least / 2)
     size = jnp.where(valid & (half_size > 0), jnp.minimum(2 * half_size, 1 / limits.tiny), 1)
@@ -120,7 +121,7 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
 
 def _largest_unmasked(matrix: LinearMap, row_min: Array, column_max: Array) -> Array:
     """Leaves out the actions that lose hugely even against the opponent's safest one."""
-    open_rows = matrix.column(column_max.argmin()) > -_MASK
-    open_columns = matrix.row(row_min.argmax()) < _MASK
+    open_rows = matrix.column(column_max.argmin()) > -MASK
+    open_columns = matrix.row(row_min.argmax()) < MASK
     rows = jnp.max(-row_min, where=open_rows, initial=0)
     return jnp.maximum(rows, jnp.max(column_max, where=open_columns, initial=0))

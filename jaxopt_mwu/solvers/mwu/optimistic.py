@@ -131,7 +131,6 @@ def _search(game: MatrixGame, state: OptimisticState, strategies: Any, losses: A
     largest = jnp.where(felt > 0, _MARGIN * jnp.sqrt(moved / felt), jnp.inf)
     size = jnp.minimum(_GROWTH * state.step_size, largest)
     # A move lost in rounding says nothing, and a step grown on it would blow derivatives up.
-    size = jnp.where(
-        moved > (100 * jnp.finfo(moved.dtype).eps) ** 2, size, jnp.minimum(size, state.step_size)
-    )
+    at_rest = (moved < (100 * jnp.finfo(moved.dtype).eps) ** 2) & (state.step_size > 0.01)
+    size = jnp.where(at_rest, jnp.minimum(size, state.step_size), size)
     return jnp.clip(size, jnp.minimum(_safe_step_size(game), _GROWTH * state.step_size), 1e6)

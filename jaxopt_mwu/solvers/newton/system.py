@@ -66,10 +66,10 @@ def _normal_equations(
     index = x_curvature.argmin()
     basic = (jnp.arange(m) == index).astype(A.dtype)
     means = dot(A, share)
-    B = root * ((A - A[index]) - (means - means[index])[:, None])
+    B = root[None] * ((A - A[index][None]) - (means - means[index])[:, None])
     B = lax.optimization_barrier(B)  # XLA's fused form of this product is three times slower
     S = lax.optimization_barrier(dot(B, B.T)) + x_curvature[index] * jnp.outer(1 - basic, 1 - basic)
-    S = jnp.where(jnp.eye(m, dtype=bool), (1 + 2 * eps) * S + x_curvature, S)
+    S = jnp.where(jnp.eye(m, dtype=bool), (1 + 2 * eps) * S + x_curvature[None], S)
     # LAPACK reads by columns, so the transpose saves a copy.
     lower = in_chunks(lambda: lax.linalg.cholesky(S.T, symmetrize_input=False), flops=m**3 // 3)
 
@@ -97,7 +97,9 @@ def _full_system(A: Array, x_curvature: Array, y_curvature: Array, p: Array, q: 
     def by_lu(corner: Array, border: Array, curvature: Array, p: Array, q: Array) -> Point:
         K = jnp.block([[jnp.diag(curvature), border.T], [-border, corner]])
         scale = lax.rsqrt(jnp.maximum(jnp.diagonal(K), 1))
-        z = scale * jnp.linalg.solve(scale[:, None] * K * scale, scale * jnp.concatenate([q, p]))
+        z = scale * jnp.linalg.solve(
+            scale[:, None] * K * scale[None], scale * jnp.concatenate([q, p])
+        )
         return z[len(q) :], z[: len(q)]
 
     if n <= 2 * m:
@@ -105,6 +107,6 @@ def _full_system(A: Array, x_curvature: Array, y_curvature: Array, p: Array, q: 
         return rest[:m], dy
     _, kept = lax.top_k(-y_curvature, 2 * m)
     give = (1 / y_curvature).at[kept].set(0)
-    corner, p = corner + dot(border * give, border.T), p + dot(border, give * q)
+    corner, p = corner + dot(border * give[None], border.T), p + dot(border, give * q)
     rest, dy_kept = by_lu(corner, border[:, kept], y_curvature[kept], p, q[kept])
     return rest[:m], (give * (q - dot(rest, border))).at[kept].set(dy_kept)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from ...core.batching import varying_like
 from ...core.linear_map import LinearMap, dot
 from ...core.problem import Point
 from ...geometry.simplex import project_simplex
@@ -63,7 +64,7 @@ class GameView(NamedTuple):
         noise = np.random.default_rng(0).normal(0, 0.3 / len(guess) ** 0.5, len(guess))
         guess = jnp.where(y_free > 0, guess + jnp.sqrt(y_free) * noise.astype(guess.dtype), 0)
         start = jnp.zeros((), guess.dtype), guess
-        squared, move = lax.fori_loop(0, _POWER_ROUNDS, bounce, start)
+        squared, move = lax.fori_loop(0, _POWER_ROUNDS, bounce, varying_like(guess[0] > 0, start))
         return jnp.sqrt(squared), move
 
 

@@ -102,7 +102,7 @@ class RestartedPrimalDual(Solver):
         first = jnp.where(age == 0, residual, first)
         unstable = residual > jnp.maximum(2 * first, 16 * jnp.finfo(residual.dtype).eps)
         fallen = (residual <= 0.1 * first) | ((residual <= 0.8 * first) & (residual > last))
-        overdue = (age >= 0.6 * count) | (count <= self.settling_steps)
+        overdue = (age >= count - 2 * (count // 5)) | (count <= self.settling_steps)
         due = (count == 0) | ((age > 0) & (unstable | fallen | overdue))
         return (first, residual), due, unstable
 

@@ -71,7 +71,7 @@ class Window(NamedTuple):
             indices.append(kept)
             overflows |= (scores[kept[-1]] > 0) & (len(old) < len(edge))
         (rows, columns), (x_mobility, y_mobility) = indices, _mobility(game)
-        payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns].get(**_TRUSTED)
+        payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns[None]].get(**_TRUSTED)
         mobility = x_mobility.at[rows].get(**_TRUSTED), y_mobility.at[columns].get(**_TRUSTED)
         return Window(mobility, (rows, columns), DenseMap(payoffs), overflows)
 
