@@ -34,11 +34,8 @@ def in_chunks(compute: Callable[[], Tree], flops: int | None = None) -> Tree:
 
     The result has no reverse-mode derivative.
     """
-    if flops is None:
-        chunked = is_lone_cpu()
-    else:
-        chunked = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11, 2)
-    if not chunked:
+    can_hang = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11, 2)
+    if not (is_lone_cpu() or (can_hang and flops is not None)):
         return compute()
     # `custom_vmap` must be handed every batched value, so turn the closure into arguments.
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()

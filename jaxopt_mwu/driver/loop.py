@@ -1,6 +1,7 @@
 """The loop of `solve`: short scans of a solver's step, with a certificate after each."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ..core.batching import least_in_batch, select, varying_like
+from ..core.batching import least_in_batch, select, varying_like, when
 from ..core.chunks import in_chunks
 from ..core.problem import Problem
 from .defaults import Stage
@@ -56,17 +57,20 @@ def _run_stages(
     key: PRNGKeyArray | None,
     bar: ProgressBar | None,
 ) -> Outcome:
-    blank = jax.eval_shape(lambda: goal.check(problem, problem.first_guess()))
-    best = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), blank)
+    best = _blank(lambda: goal.check(problem, problem.first_guess()))
     outcome = Outcome(best, jnp.int32(0), jnp.array(False), None, {})
     report = bar and functools.partial(bar.report, total=max_steps)
     for stage in stages:
         best, steps, _, _, stats = outcome
         first, limit = stage is stages[0], jnp.minimum(max_steps, stage.until or max_steps)
-        if not first:
+        if first:
+            state = stage.solver.init(problem, key=key)
+        else:
             problem = problem.with_start(*best.point)
-            limit = jnp.where(best.is_settled & (goal.aim is None), 0, limit)
-        state, no_error = stage.solver.init(problem, key=key), jnp.full_like(best.error, jnp.inf)
+            limit = jnp.where(best.is_final | (best.is_settled & (goal.aim is None)), 0, limit)
+            init = functools.partial(stage.solver.init, problem, key=key)
+            state = when(steps < limit, init, _blank(init))
+        no_error = jnp.full_like(best.error, jnp.inf)
         start = _Carry(state, best, steps, no_error, steps, jnp.array(False), jnp.array(first))
         end = _run_stage(problem, stage, goal, limit, start, report)
         stats = stage.solver.stats(end.state) | stats
@@ -128,6 +132,11 @@ def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:
         return 1
     far = carry.best.error > 3 * carry.best.aim
     return jnp.where(far, block * jnp.clip(carry.steps // (3 * block), 1, 8), block)
+
+
+def _blank(make: Callable[[], PyTree]) -> PyTree:
+    shapes = jax.eval_shape(lambda: make())
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
 def is_finite(tree: PyTree) -> Array:

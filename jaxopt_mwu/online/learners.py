@@ -103,6 +103,15 @@ class Learner(eqx.Module):
         change = self.log_factors(state, loss, step_size)
         return LearnerState(entropic_step(state.log_weights, change), state.round + 1)
 
+    def vetted(
+        self, state: LearnerState, losses: Array, sizes: Array
+    ) -> tuple[LearnerState, Array]:
+        """Whether the updates that led to `state` were valid, with the state NaN if not."""
+        total, dropped = state.log_weights
+        valid = self.accepts(losses, sizes).all() & is_nonnegative(sizes).all()
+        valid &= jnp.isfinite(total).any()
+        return state._replace(log_weights=Sum(total * jnp.where(valid, 1, jnp.nan), dropped)), valid
+
     @abc.abstractmethod
     def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
         """The logarithm of each expert's factor, up to a constant."""
@@ -136,12 +145,7 @@ class Hedge(Learner):
     )
 
     def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
-        # Only differences count; taking them first keeps their digits.
-        alive = state.log_weights.total > -jnp.inf
-        least = lax.stop_gradient(jnp.min(jnp.where(alive, loss, jnp.inf)))
-        ruled_out = loss == jnp.inf
-        change = -step_size * jnp.where(ruled_out | ~alive, 0, loss - least)
-        return jnp.where(ruled_out, -jnp.inf, change)
+        return jnp.where(loss == jnp.inf, -jnp.inf, -step_size * excess_losses(state, loss))
 
     def accepts(self, loss: Array, step_size: Array) -> Array:
         return loss > -jnp.inf
@@ -184,11 +188,14 @@ class MultiplicativeWeights(Learner):
         return min(0.5, math.sqrt(math.log(experts) / rounds)) / largest
 
 
+def excess_losses(state: LearnerState, loss: Array) -> Array:
+    """Finite losses less the least among experts with weight, which keeps their digits."""
+    least = jnp.min(jnp.where(state.log_weights.total > -jnp.inf, loss, jnp.inf))
+    return jnp.where(loss == jnp.inf, 0, loss - lax.stop_gradient(least))
+
+
 @compiled
 def _checked_advance(learner: Any, state: LearnerState, loss: Array) -> tuple[LearnerState, Array]:
     dtype = state.log_weights.total.dtype
     loss, step_size = loss.astype(dtype), step_size_at(learner.step_size, state.round, dtype)
-    (total, dropped), round_ = learner.advance(state, loss, step_size)
-    valid = learner.accepts(loss, step_size).all() & is_nonnegative(step_size)
-    valid &= jnp.isfinite(total.max())
-    return LearnerState(Sum(total * jnp.where(valid, 1, jnp.nan), dropped), round_), valid
+    return learner.vetted(learner.advance(state, loss, step_size), loss, step_size)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -11,8 +12,9 @@ from ..core.batching import varying_like
 from ..core.checks import as_real_array, at_once_if_concrete, float_dtype, require
 from ..core.compiled import compiled
 from ..core.status import Status
+from ..core.step_size import step_size_at
 from ..core.summation import Sum
-from .learners import Learner, LearnerState
+from .learners import Learner, LearnerState, excess_losses
 
 
 class Play(eqx.Module):
@@ -22,7 +24,7 @@ class Play(eqx.Module):
         weights: T x n. Row t was played before loss t was seen.
         regret: The learner's total loss less that of the best expert.
         state: The learner's state after the last round.
-        status: `Status.invalid_input` for bad traced input, and then the regret is NaN.
+        status: `Status.invalid_input` for bad traced input, and then the rest is NaN.
         success: Whether the input was valid.
     """
 
@@ -58,29 +60,26 @@ def play(learner: Learner, losses: Any, prior: Any = None) -> Play:
 @compiled
 def _play(learner: Learner, state: LearnerState, losses: Array) -> Play:
     losses = losses.astype(state.log_weights.total.dtype)
-    if learner.step_size is None:
-        learner = type(learner)(learner.default_step_size(losses))
+    step_size = (
+        learner.default_step_size(losses) if learner.step_size is None else learner.step_size
+    )
+    rounds = jnp.arange(len(losses), dtype=jnp.int32)
+    sizes = jax.vmap(lambda count: step_size_at(step_size, count, losses.dtype))(rounds)
 
-    def one_round(carry: tuple[LearnerState, Sum], loss: Array) -> tuple[Any, Array]:
-        state, regrets = carry
-        weights = learner.weights(state)
-        regrets = regrets.add(_regrets(weights, loss, state.log_weights.total > -jnp.inf))
-        return (learner.update(state, loss), regrets), weights
+    def one_round(carry: tuple[LearnerState, Sum], given: Any) -> tuple[Any, Array]:
+        (state, regrets), (loss, size) = carry, given
+        weights, excess = learner.weights(state), excess_losses(state, loss)
+        regrets = regrets.add(jnp.sum(weights * excess) - excess)
+        return (learner.advance(state, loss, size), regrets), weights
 
-    start = state, Sum.of(jnp.zeros_like(losses[0]))
-    (state, regrets), weights = lax.scan(one_round, varying_like(losses[0, 0] > 0, start), losses)
-    valid = jnp.isfinite(state.log_weights.total.max())
-    # An expert with an infinite loss is never the best, whatever the learner paid.
-    regret = jnp.max(jnp.where((losses == jnp.inf).any(axis=0), -jnp.inf, regrets.total))
-    regret *= jnp.where(valid, 1, jnp.nan)
+    start = varying_like(losses[0, 0] > 0, (state, Sum.of(jnp.zeros_like(losses[0]))))
+    (end, regrets), weights = lax.scan(one_round, start, (losses, sizes))
+    end, valid = learner.vetted(end, losses, sizes[:, None])
+
+    # An expert with an infinite loss is never the best; one that also had weight cost infinitely.
+    ruled_out = (losses == jnp.inf).any(axis=0)
+    cost = jnp.where((ruled_out & (state.log_weights.total > -jnp.inf)).any(), jnp.inf, 0)
+    regret = jnp.max(jnp.where(ruled_out, -jnp.inf, regrets.total)) + cost
+    spoiler = jnp.where(valid, 1, jnp.nan)
     status = Status.where(valid, Status.converged, Status.invalid_input)
-    return Play(weights, regret, state, status, valid)
-
-
-def _regrets(weights: Array, loss: Array, alive: Array) -> Array:
-    """One round's regret against each expert. An infinite loss costs nothing once ruled out."""
-    infinite = loss == jnp.inf
-    played_least = jnp.min(jnp.where(weights > 0, loss, jnp.inf))
-    excess = jnp.where(infinite, 0, loss - lax.stop_gradient(played_least))
-    paid = jnp.sum(weights * excess) + jnp.where((infinite & alive).any(), jnp.inf, 0)
-    return paid - excess
+    return Play(weights * spoiler, regret * spoiler, end, status, valid)
