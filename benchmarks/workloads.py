@@ -113,7 +113,7 @@ def real(seed):
 def first_call(seed):
     """The first call of `large` in a new process, tracing and compiling included."""
     names = [OURS, f"{OURS} under jit"] + ["MPAX"] * bool(importlib.util.find_spec("mpax"))
-    trials = [[in_fresh_process(_first_call, name, seed) for name in names] for _ in range(3)]
+    trials = [[in_fresh_process(_first_call, name, seed) for name in names] for _ in range(5)]
     medians = np.median(trials, axis=0)
     rows = [row("1000 x 1000", n, *m, 1e-4) for n, m in zip(names, medians, strict=True)]
     return rows + [skipped("1000 x 1000", "MPAX", "not installed")] * ("MPAX" not in names)

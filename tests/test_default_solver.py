@@ -85,6 +85,13 @@ def test_large_games_are_solved_on_a_window_or_handed_on(random):
     assert "PathFollowing_steps" in stages["kernel"]
 
 
+def test_a_large_constant_game_solves_inside_any_transformation(random):
+    game = jm.MatrixGame(random.uniform(-1, 1, (520, 540)).astype(np.float32))
+    value = jm.solve(game).value
+    for transform in jax.grad, lambda f: jax.jit(jax.grad(f)), jax.jacfwd:
+        assert_allclose(transform(lambda t: t * jm.solve(game).value)(1.0), value, atol=1e-5)
+
+
 def test_a_tight_tolerance_hands_over_to_newton_early(x64, random):
     A = random.uniform(-1, 1, (200, 200))
     solution = jm.solve(jm.MatrixGame(A))

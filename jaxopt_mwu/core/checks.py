@@ -20,10 +20,6 @@ def is_false(condition: ArrayLike) -> bool:
         return False
 
 
-def is_true(condition: Array) -> bool:
-    return not isinstance(condition, Tracer) and bool(condition)
-
-
 def is_eager(*trees: Any) -> bool:
     """Whether no leaf is traced."""
     return namespace(*jax.tree.leaves(trees)) is np

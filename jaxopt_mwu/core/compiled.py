@@ -12,10 +12,17 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
-def compiled(fn: Callable[Params, Result]) -> Callable[Params, Result]:
+# JAX 0.10's older CPU code generator is a third quicker to compile, and its code runs as fast.
+QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
+
+def compiled(
+    fn: Callable[Params, Result], options: dict[str, Any] | None = None
+) -> Callable[Params, Result]:
     """Compiles `fn` with arrays and Python floats traced and all other leaves static.
 
-    `eqx.filter_jit` would compile again for each new float.
+    `eqx.filter_jit` would compile again for each new float. With compiler `options` the result
+    cannot be called inside another `jit`.
     """
 
     untyped: Callable[..., Any] = fn
@@ -25,7 +32,7 @@ def compiled(fn: Callable[Params, Result]) -> Callable[Params, Result]:
         return _split(untyped(*args, **kwargs))
 
     on_leaves.__name__ = fn.__name__
-    jitted = jax.jit(on_leaves)
+    jitted = jax.jit(on_leaves, compiler_options=options)
 
     @functools.wraps(fn)
     def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:

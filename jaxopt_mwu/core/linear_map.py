@@ -90,7 +90,7 @@ class DenseMap(LinearMap):
     def _halves(self) -> Array | None:
         """XLA runs a mid-sized product on one CPU thread, but a batch of two on two."""
         m, n = self.shape
-        worthwhile = 2**19 < self.matrix.nbytes < 2**23 and m % 2 == 0 and is_lone_cpu()
+        worthwhile = 2**19 < self.matrix.nbytes < 2**21 and m % 2 == 0 and is_lone_cpu()
         return self.matrix.reshape(2, m // 2, n) if worthwhile else None
 
     def magnitudes(self, x: Array, y: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Long sums that keep their accuracy in float32."""
+"""Sums: long ones that keep their accuracy in float32, and rough ones that compile quickly."""
 
 from typing import NamedTuple, Self
 
@@ -41,3 +41,9 @@ class Mean(NamedTuple):
         empty = self.weight.total == 0
         mean = self.weighted.total / jnp.where(empty, 1, self.weight.total)
         return jnp.where(empty, if_empty, mean)
+
+
+def rough_sums(first: Array, second: Array) -> tuple[Array, Array]:
+    """Two plain left-to-right sums, for heuristics. They compile to one kernel instead of six."""
+    zero = jnp.zeros((), first.dtype)
+    return lax.reduce((first, second), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), (0,))

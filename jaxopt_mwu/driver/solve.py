@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from ..core.batching import select
-from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_nonnegative, is_true
-from ..core.compiled import compiled
+from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_nonnegative
+from ..core.compiled import QUICK, compiled
 from ..core.derivatives import stop_gradient
 from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
@@ -97,18 +97,18 @@ def solve(
         bool(strict),
         bool(progress),
     )
-    if plan.first_suffices and is_eager(problem, request) and not progress:
+    # `device_put` is traced inside `jit`, even where the problem is a constant.
+    if plan.first_suffices and not progress and is_eager(problem, request, jax.device_put(0)):
         first_stage = plan._replace(stages=plan.stages[:1])
-        solution, _, answered = _solve(problem, first_stage, plan, request)
-        if is_true(answered):
+        solution, _, answered = _solve_eagerly(problem, first_stage, plan, request)
+        if answered:
             return solution
-    solution, point, answered = _solve(problem, plan, default or plan, request)
+    solution, point, answered = _solve_anywhere(problem, plan, default or plan, request)
     if strict and is_false(answered):
         raise SolveError(dataclasses.replace(solution, **_best_fields(problem, point)))
     return solution
 
 
-@compiled
 def _solve(
     problem: Problem, plan: Plan, refiner: Plan, request: _Request
 ) -> tuple[Solution, Point, Array]:
@@ -153,6 +153,9 @@ def _solve(
         trace=None,
     )
     return solution, best.point, answered
+
+
+_solve_anywhere, _solve_eagerly = compiled(_solve), compiled(_solve, QUICK)
 
 
 def _goal_and_budget(defaults: Stopping, request: _Request) -> tuple[Goal, Array]:

@@ -100,7 +100,8 @@ class MatrixGame(Problem):
     def players(self, x: Array, y: Array) -> tuple[Player, Player]:
         """Each player's view of a pair of strategies, in normalised units."""
         payoffs, (rows, columns) = self.payoffs, self.payoffs.downsides()
-        row, column = (x, payoffs.matrix @ y, rows), (y, -(x @ payoffs.matrix), columns)
+        gains, losses = payoffs.matrix @ y, x @ payoffs.matrix
+        row, column = (x, gains, gains.max(), rows), (y, -losses, -losses.min(), columns)
         if payoffs.temperature is None:
             return Player(*row), Player(*column)
         logit = jnp.where(payoffs.valid, payoffs.temperature, 1), payoffs.largest

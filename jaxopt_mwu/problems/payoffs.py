@@ -88,7 +88,7 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     lower, upper = row_min.max(), column_max.min()
     least, greatest = row_min.min(), column_max.max()
     # A sum shows every NaN and infinity; XLA's minimum and maximum can pass over a NaN.
-    half_mean = (fixed @ jnp.full(A.shape[1], 0.5 / math.prod(A.shape), A.dtype)).sum()
+    half_mean = (fixed @ np.full(A.shape[1], 0.5 / math.prod(A.shape), A.dtype)).sum()
     valid = jnp.isfinite(half_mean)
     half_scale = upper / 2 - lower / 2
     if temperature is not None:
@@ -99,7 +99,7 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
     size = jnp.where(valid & (half_size > 0), jnp.minimum(2 * half_size, 1 / limits.tiny), 1)
     unit = lax.reduce_precision(size, limits.nexp, mantissa_bits=0)
 
-    shift = jnp.zeros_like(unit)
+    shift = 0.0
     if isinstance(A, DenseMap):
         # The mean is a guess at the value. On a coarse grid, it keeps whole numbers exact.
         mean = jnp.nan_to_num(2 * (half_mean / unit))

@@ -16,18 +16,16 @@ class Player:
 
     strategy: Array
     gains: Array
+    best_gain: Array
     downside: Array
-
-    def mean_gain(self) -> Array:
-        return dot(self.strategy, self.gains)
 
     def behind(self) -> Array:
         """How much less than the best each action gains."""
-        return self.gains.max() - self.gains
+        return self.best_gain - self.gains
 
     def regret(self, hidden_losses: ArrayLike = 0.0) -> Array:
         """What a switch to a best response would gain. The two regrets sum to the gap."""
-        return self.gains.max() - dot(self.strategy, self.gains - hidden_losses)
+        return self.best_gain - dot(self.strategy, self.gains - hidden_losses)
 
     def rounding_error(self, magnitudes: Array) -> Array:
         """How far rounding can move the best gain. Actions far behind do not count."""

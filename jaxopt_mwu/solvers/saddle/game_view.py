@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 from ...core.batching import varying_like
 from ...core.linear_map import LinearMap, dot
 from ...core.problem import Point
+from ...core.summation import rough_sums
 from ...geometry.simplex import project_simplex
 
 _POWER_ROUNDS = 4
@@ -42,8 +43,12 @@ class GameView(NamedTuple):
         return project_simplex(y + step_size * mobility * direction, mobility, self.nearby[1])
 
     def squared_distances(self, a: Point, b: Point) -> tuple[Array, Array]:
-        x, y = (dot(p - q, (p - q) / m) for p, q, m in zip(a, b, self.mobility, strict=True))
-        return x, y
+        length = max(map(len, a))
+        x, y = (
+            jnp.pad((p - q) ** 2 / mobility, (0, length - len(p)))
+            for p, q, mobility in zip(a, b, self.mobility, strict=True)
+        )
+        return rough_sums(x, y)
 
     def stiffness(self, guess: Array) -> tuple[Array, Array]:
         """The norm of the matrix on the supports of `nearby`, and the move of `y` that has it.
@@ -70,9 +75,5 @@ class GameView(NamedTuple):
 
 def _steepest_move(gradient: Array, mobility: Array) -> Array:
     """The direction of a projected step that meets no bound: its entries sum to zero."""
-    zero = jnp.zeros((), gradient.dtype)
-    # One reduction of two operands compiles to one kernel, and two sums to six.
-    pull, give = lax.reduce(
-        (mobility * gradient, mobility), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), (0,)
-    )
+    pull, give = rough_sums(mobility * gradient, mobility)
     return mobility * (gradient - pull / give)

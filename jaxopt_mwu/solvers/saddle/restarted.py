@@ -119,7 +119,7 @@ class RestartedPrimalDual(Solver):
         # The last move shows any direction that has begun to oscillate.
         move = point[1] - state.iterate[1]
         move /= jnp.sqrt(view.squared_distances(point, state.iterate)[1]) + 1e-30
-        guess = window.narrow(epoch.window.widen(game, epoch.stiffest_move + move, 1), 1)
+        guess = window.narrow(epoch.window.widen(epoch.stiffest_move + move, 1), 1)
         new_view = GameView(window.matrix(game), window.mobility, lax.stop_gradient(anchor))
         norm, stiffest_move = new_view.stiffness(guess)
         safety = jnp.where(state.steps < self.settling_steps, 0.8, 0.93)
@@ -154,5 +154,5 @@ def _rebalanced(view: GameView, epoch: Epoch, point: Point) -> Array:
 
 def _in_game(game: MatrixGame, state: RestartedState, point: Point) -> Point:
     """A point of the window as one of the game; before the first step, the game's start."""
-    x, y = (state.epoch.window.widen(game, point[side], side) for side in (0, 1))
+    x, y = (state.epoch.window.widen(point[side], side) for side in (0, 1))
     return select(state.steps == 0, game.unmasked(game.x0, game.y0), (x, y))

@@ -4,11 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from ...core.linear_map import DenseMap, LinearMap
 from ...core.problem import Point
+from ...core.summation import rough_sums
 from ...problems.matrix_game import MatrixGame
 
 _TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -32,7 +34,7 @@ class Whole(NamedTuple):
     def narrow(self, vector: Array, side: int) -> Array:
         return vector
 
-    def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
+    def widen(self, vector: Array, side: int) -> Array:
         return vector
 
 
@@ -44,11 +46,14 @@ class Window(NamedTuple):
     third of the entries to multiply by.
 
     Attributes:
+        indices: The action in each place of the window.
+        slots: The place of each action; past the end for those outside.
         overflows: Whether an action that wants to be played was left out.
     """
 
     mobility: Point
     indices: tuple[Array, Array]
+    slots: tuple[Array, Array]
     payoffs: DenseMap
     overflows: Array
 
@@ -57,15 +62,17 @@ class Window(NamedTuple):
         support = math.prod(game.shape) / sum(game.shape)
         m, n = (min(size, 2 * math.ceil(0.4 * support + 0.1 * size)) for size in game.shape)
         dtype = game.dtype
-        indices = jnp.arange(m, dtype=jnp.int32), jnp.arange(n, dtype=jnp.int32)
+        indices = jnp.zeros(m, jnp.int32), jnp.zeros(n, jnp.int32)
         mobility = jnp.ones(m, dtype), jnp.ones(n, dtype)
-        return cls(mobility, indices, DenseMap(jnp.zeros((m, n), dtype)), jnp.array(False))
+        slots = jnp.zeros(game.shape[0], jnp.int32), jnp.zeros(game.shape[1], jnp.int32)
+        return cls(mobility, indices, slots, DenseMap(jnp.zeros((m, n), dtype)), jnp.array(False))
 
     def refocus(self, game: MatrixGame, point: Point, step_size: Array) -> "Window":
         """Keeps the actions that a gradient step from `point` would leave with the most weight."""
         indices, overflows = [], jnp.array(False)
         for player, old in zip(game.players(*point), self.indices, strict=True):
-            edge = (player.gains - player.mean_gain()) / player.downside
+            total, mass = rough_sums(player.strategy * player.gains, player.strategy)
+            edge = (player.gains - total / mass) / player.downside
             scores = player.strategy * player.downside + step_size * edge
             kept = lax.top_k(scores, len(old))[1]
             indices.append(kept)
@@ -73,7 +80,8 @@ class Window(NamedTuple):
         (rows, columns), (x_mobility, y_mobility) = indices, _mobility(game)
         payoffs = game.payoffs.matrix.to_dense().at[rows[:, None], columns[None]].get(**_TRUSTED)
         mobility = x_mobility.at[rows].get(**_TRUSTED), y_mobility.at[columns].get(**_TRUSTED)
-        return Window(mobility, (rows, columns), DenseMap(payoffs), overflows)
+        slots = _slots(rows, game.shape[0]), _slots(columns, game.shape[1])
+        return Window(mobility, (rows, columns), slots, DenseMap(payoffs), overflows)
 
     def matrix(self, game: MatrixGame) -> LinearMap:
         return self.payoffs
@@ -81,9 +89,15 @@ class Window(NamedTuple):
     def narrow(self, vector: Array, side: int) -> Array:
         return vector.at[self.indices[side]].get(**_TRUSTED)
 
-    def widen(self, game: MatrixGame, vector: Array, side: int) -> Array:
-        zeros = jnp.zeros(game.shape[side], vector.dtype)
-        return zeros.at[self.indices[side]].set(vector, **_TRUSTED)
+    def widen(self, vector: Array, side: int) -> Array:
+        return vector.at[self.slots[side]].get(
+            mode="fill", fill_value=0, wrap_negative_indices=False
+        )
+
+
+def _slots(indices: Array, size: int) -> Array:
+    places = np.arange(len(indices), dtype=np.int32)
+    return jnp.full(size, len(indices), jnp.int32).at[indices].set(places, **_TRUSTED)
 
 
 def _mobility(game: MatrixGame) -> Point:
