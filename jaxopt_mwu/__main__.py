@@ -17,7 +17,7 @@ def main() -> None:
 
     print("\nThe gradient of the chance of rock in the payoffs:")
     gradient = jax.grad(lambda A: jm.solve(jm.MatrixGame(A)).x[0])(payoffs)
-    print(np.asarray(gradient).round(4))
+    print(np.asarray(gradient).round(4) + 0)  # adding zero turns -0 into 0
 
     print("\nA random 1000 x 1000 game:")
     print(jm.solve(jm.MatrixGame(random.uniform(-1, 1, (1000, 1000))), rtol=1e-4))

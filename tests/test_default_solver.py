@@ -42,6 +42,20 @@ def test_a_game_on_which_full_corrector_steps_cycle():
     assert_certified(A, jm.solve(jm.MatrixGame(A, temperature=0.1)), 0.1)
 
 
+def test_a_wide_nearly_low_rank_game(random):
+    A = awkward_games(random, 100, 2000)["nearly low rank"].astype(np.float32)
+    assert_certified(A, jm.solve(jm.MatrixGame(A)))
+
+
+def test_badly_scaled_games_with_a_temperature(random):
+    rows, columns = 10 ** random.uniform(-3, 3, (2, 12_000, 3))
+    games = (random.normal(size=(12_000, 3, 3)) * rows[:, :, None] * columns[:, None]).astype(
+        np.float32
+    )
+    for temperature in 1.0, 0.03:
+        assert_certified(games, solve_all(games, temperature), temperature)
+
+
 def test_the_point_agrees_with_highs(random, dtype):
     for _ in range(10):
         A = random.normal(size=(6, 5)).astype(dtype)

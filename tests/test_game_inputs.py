@@ -38,6 +38,11 @@ def test_pure_saddle_is_returned_directly():
     assert solution.log_x.tolist() == [0, -np.inf]
 
 
+def test_tied_pure_saddles_give_a_pure_point():
+    solution = solve([[0.1, 0.1, 0.1]] * 3)
+    assert (solution.x.max(), solution.y.max()) == (1, 1)
+
+
 def test_duplicated_actions():
     solution = solve([[4, -1, -1], [4, -1, -1], [-2, 3, 3]])
     assert_allclose([solution.value, solution.x[:2].sum(), solution.y[0]], [1, 0.5, 0.4], atol=1e-5)

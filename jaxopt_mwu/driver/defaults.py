@@ -51,7 +51,7 @@ def _game_plan(game: MatrixGame) -> Plan:
     dense, exact = isinstance(game.payoffs.matrix, DenseMap), game.payoffs.temperature is None
     newton, single = Stage(PathFollowing()), game.dtype == jnp.float32
     if dense and short <= 128:
-        return Plan((newton,), refining_steps=100)
+        return Plan((newton,), refining_steps=500)
 
     solver = RestartedPrimalDual() if exact else OptimisticMWU()
     newton_fits = short <= 8192 if dense else short * long <= 2048**2
@@ -65,4 +65,4 @@ def _game_plan(game: MatrixGame) -> Plan:
     if windowed:
         stages = (Stage(WindowedPrimalDual(), until=1000 + 2 * short), *stages)
     lead = 0 if single else -1
-    return Plan(stages, lead, refining_steps=100, first_suffices=windowed and single)
+    return Plan(stages, lead, refining_steps=500, first_suffices=windowed and single)

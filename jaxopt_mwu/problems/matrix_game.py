@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -147,12 +148,14 @@ class MatrixGame(Problem):
         return _normalized(row.polished()), _normalized(column.polished())
 
     def first_guess(self) -> Point:
-        """The pure saddle points if there are any, for `polish` to mix; otherwise the start."""
+        """A pure saddle point if there is one, and otherwise the start."""
         if self.payoffs.temperature is not None:
             return self.x0, self.y0
         payoffs = self.payoffs
-        safest = payoffs.row_min >= payoffs.level, payoffs.column_max <= payoffs.level
-        pure = safest[0].astype(self.dtype), safest[1].astype(self.dtype)
+        safest = payoffs.row_min.argmax(), payoffs.column_max.argmin()
+        pure = tuple(
+            jax.nn.one_hot(i, n, dtype=self.dtype) for i, n in zip(safest, self.shape, strict=True)
+        )
         return select(payoffs.scale == 0, pure, (self.x0, self.y0))
 
     def unmasked(self, x: Array, y: Array) -> Point:

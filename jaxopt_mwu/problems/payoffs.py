@@ -30,7 +30,6 @@ class Payoffs(eqx.Module):
         scale: `min_j max_i A - max_i min_j A` plus the temperature, normalised.
         row_min: Each row's least entry, normalised but not clipped.
         column_max: Each column's greatest entry, likewise.
-        level: `max_i min_j A`, normalised.
         largest: A bound on the entries that can matter, normalised.
         valid: Whether the payoffs are finite and the temperature is in range.
     """
@@ -42,7 +41,6 @@ class Payoffs(eqx.Module):
     scale: Array
     row_min: Array
     column_max: Array
-    level: Array
     largest: Array
     valid: Array
 
@@ -107,15 +105,13 @@ def normalize(A: LinearMap, offset: Any, temperature: Any) -> Payoffs:
         A = DenseMap(A.matrix - shift)
 
     matrix = A.rescaled(unit, LIMIT)
-    row_min, column_max, level = (
-        jnp.nan_to_num((v - shift) / unit) for v in (row_min, column_max, lower)
-    )
+    row_min, column_max = (jnp.nan_to_num((v - shift) / unit) for v in (row_min, column_max))
     largest = jnp.maximum(greatest - shift, shift - least) / unit
     if temperature is not None:
         temperature, largest = temperature / unit, _largest_unmasked(matrix, row_min, column_max)
     scale = 2 * (half_scale / unit)
     return Payoffs(
-        matrix, temperature, offset + shift, unit, scale, row_min, column_max, level, largest, valid
+        matrix, temperature, offset + shift, unit, scale, row_min, column_max, largest, valid
     )
 
 

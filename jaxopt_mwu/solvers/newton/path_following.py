@@ -30,8 +30,8 @@ class PathFollowing(Solver):
 
         gains - temperature * log(weights) + slacks = a constant,    weights * slacks = mu,
 
-    and each step takes `mu` a long way towards zero. About 5 to 20 steps reach the rounding floor,
-    whatever the conditioning or the temperature. A step on an m x n game costs `m * n * min(m, n)`.
+    and each step takes `mu` a long way towards zero. Usually 5 to 20 steps reach the rounding
+    floor, at any temperature. A step on an m x n game costs `m * n * min(m, n)`.
     """
 
     def init(self, problem: MatrixGame, key: PRNGKeyArray | None = None) -> PathState:
@@ -89,9 +89,13 @@ class PathFollowing(Solver):
         _, (dz, ds, overshoot, centring) = lax.scan(towards, jnp.zeros_like(z), length=2)
         reach = 1 - jnp.clip(centring[0], max(1e-6, 500 * eps), 0.01)
         length = reach / jnp.maximum(overshoot[1], reach)
+        if temperature is not None:
+            # The logarithm's curvature can make a long step raise the gap, and the method cycle.
+            raised = dot(z + length * dz[1], s + length * ds[1]) / gap
+            length /= jnp.sqrt(jnp.clip(raised, 1, 16))
         z = jnp.concatenate([half / half.sum() for half in _halves(problem, z + length * dz[1])])
         s = s + length * ds[1]
-        return select(jnp.isfinite(dot(z, s)) & (gap > eps**3.5), PathState(z, s), state)
+        return select(jnp.isfinite(dot(z, s)) & ~self.gives_up(state), PathState(z, s), state)
 
     def point(self, problem: MatrixGame, state: PathState) -> Point:
         """Without a temperature, an action whose slack exceeds its weight gets exactly zero.
@@ -112,9 +116,13 @@ class PathFollowing(Solver):
         x, y = map(on_support, _halves(problem, z), _halves(problem, strength))
         return x, y
 
+    def gives_up(self, state: PathState) -> Array:
+        """The path ends before its products underflow."""
+        return dot(*state) <= jnp.finfo(state.weights.dtype).eps ** 3.5
+
     def stopping(self, problem: MatrixGame) -> Stopping:
         rtol, aim = (1e-5, 0.0) if problem.dtype == jnp.float32 else (1e-9, 1e-11)
-        return Stopping(rtol, max_steps=100, check_every=1, aim=aim)
+        return Stopping(rtol, max_steps=500, check_every=1, aim=aim)
 
 
 def _halves(game: MatrixGame, vector: Array) -> Point:

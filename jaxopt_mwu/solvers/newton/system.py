@@ -37,7 +37,11 @@ def newton_solver(A: Array, curvature: Point, allowance: Array) -> Callable[[Poi
         def by_lu() -> Point:
             return when(needed, lambda: _full_system(*system, *rhs), move)
 
-        return when(needed, lambda: in_chunks(by_lu, flops=(m + min(n, 2 * m)) ** 3), move)
+        return when(
+            needed,
+            lambda: in_chunks(by_lu, flops=max((m + min(n, 3 * m)) ** 3, 4 * n * m**2)),
+            move,
+        )
 
     def solve_transposed(rhs: Point) -> Point:
         dx, dy = solve((rhs[0], -rhs[1]))
@@ -86,27 +90,36 @@ def _normal_equations(
 
 
 def _full_system(A: Array, x_curvature: Array, y_curvature: Array, p: Array, q: Array) -> Point:
-    """LU, with the two constants as unknowns. A wide game first loses its stiffest columns."""
+    """LU, with the two constants as unknowns. A wide game is compressed first."""
     (m, n), damping = A.shape, 4 * jnp.finfo(A.dtype).eps
     x_curvature, y_curvature = x_curvature + damping, y_curvature + damping
-    # The unknowns are `dy` and `rest`: dx, the columns' constant and the rows' constant.
+    # The unknowns are dy, dx, the columns' constant and the rows' constant.
     border = jnp.pad(A, ((0, 2), (0, 0))).at[m].set(1)
     corner = jnp.diag(jnp.pad(x_curvature, (0, 2))).at[:m, -1].set(1).at[-1, :m].set(-1)
     p = jnp.pad(p, (0, 2))
 
-    def by_lu(corner: Array, border: Array, curvature: Array, p: Array, q: Array) -> Point:
+    def by_lu(border: Array, curvature: Array, q: Array) -> Point:
         K = jnp.block([[jnp.diag(curvature), border.T], [-border, corner]])
         scale = lax.rsqrt(jnp.maximum(jnp.diagonal(K), 1))
         z = scale * jnp.linalg.solve(
             scale[:, None] * K * scale[None], scale * jnp.concatenate([q, p])
         )
-        return z[len(q) :], z[: len(q)]
+        return z[len(q) : len(q) + m], z[: len(q)]
 
-    if n <= 2 * m:
-        rest, dy = by_lu(corner, border, y_curvature, p, q)
-        return rest[:m], dy
-    _, kept = lax.top_k(-y_curvature, 2 * m)
-    give = (1 / y_curvature).at[kept].set(0)
-    corner, p = corner + dot(border * give[None], border.T), p + dot(border, give * q)
-    rest, dy_kept = by_lu(corner, border[:, kept], y_curvature[kept], p, q[kept])
-    return rest[:m], (give * (q - dot(rest, border))).at[kept].set(dy_kept)
+    if n <= 3 * m + 2:
+        return by_lu(border, y_curvature, q)
+
+    # QR turns all but the loosest columns into m + 2. Eliminating them would lose half the digits.
+    order = jnp.argsort(y_curvature)
+    kept, others = order[:m], order[m:]
+    root = lax.rsqrt(y_curvature[others])
+    Q, R = jnp.linalg.qr(root[:, None] * border[:, others].T)
+    size = jnp.maximum(jnp.abs(R).max(axis=1), damping)
+    along = dot(root * q[others], Q)
+    dx, moves = by_lu(
+        jnp.hstack([border[:, kept], (R / size[:, None]).T]),
+        jnp.concatenate([y_curvature[kept], size**-2]),
+        jnp.concatenate([q[kept], along / size]),
+    )
+    dy_others = root * (root * q[others] + dot(Q, moves[m:] / size - along))
+    return dx, jnp.zeros_like(q).at[order].set(jnp.concatenate([moves[:m], dy_others]))
