@@ -152,11 +152,9 @@ class MatrixGame(Problem):
         if self.payoffs.temperature is not None:
             return self.x0, self.y0
         payoffs = self.payoffs
-        safest = payoffs.row_min.argmax(), payoffs.column_max.argmin()
-        pure = tuple(
-            jax.nn.one_hot(i, n, dtype=self.dtype) for i, n in zip(safest, self.shape, strict=True)
-        )
-        return select(payoffs.scale == 0, pure, (self.x0, self.y0))
+        row = jax.nn.one_hot(payoffs.row_min.argmax(), self.shape[0], dtype=self.dtype)
+        column = jax.nn.one_hot(payoffs.column_max.argmin(), self.shape[1], dtype=self.dtype)
+        return select(payoffs.scale == 0, (row, column), (self.x0, self.y0))
 
     def unmasked(self, x: Array, y: Array) -> Point:
         """A start without its weight on masked actions, which would swamp a first-order step."""
