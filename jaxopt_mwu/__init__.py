@@ -5,11 +5,36 @@ from .core.solution import Solution, SolveError
 from .core.solver import Solver, Stopping
 from .core.status import Status
 from .driver.implicit import Implicit
+from .driver.potential import MirrorMap
 from .driver.run import run
 from .driver.solve import solve
+from .geometry.balls import L1Ball, L2Ball
+from .geometry.boxes import Box, NonNegative, Reals
+from .geometry.domain import Domain
+from .geometry.entropy_maps import Entropy, MatrixEntropy
+from .geometry.matrix_domains import Spectrahedron, TraceBall
+from .geometry.mirror import AdaptiveDiagonal, Euclidean
+from .geometry.regularizers import L1, NegativeEntropy, SquaredL2
+from .geometry.simplex import Simplex
+from .online.adahedge import AdaHedge
+from .online.boosting import Ensemble, adaboost
+from .online.exp3 import Exp3
+from .online.fixed_share import FixedShare
 from .online.learners import Hedge, MultiplicativeWeights
+from .online.matrix import MatrixMultiplicativeWeights
+from .online.optimistic import OptimisticHedge
 from .online.play import Play, play
+from .online.replicator import replicator
+from .online.stumps import Stumps, WeakLearner
+from .online.vote import Vote, vote
+from .online.voters import Halving, WeightedMajority
 from .problems.matrix_game import GameSolution, MatrixGame
+from .problems.minimize import Minimize
+from .solvers.frank_wolfe.classic import FrankWolfe
+from .solvers.frank_wolfe.pairwise import PairwiseFrankWolfe
+from .solvers.mirror.accelerated import AcceleratedMirrorDescent
+from .solvers.mirror.descent import MirrorDescent
+from .solvers.mirror.dual_averaging import DualAveraging
 from .solvers.mwu.best_response import BestResponseMWU
 from .solvers.mwu.optimistic import OptimisticMWU
 from .solvers.mwu.regret_matching import PredictiveRegretMatching
@@ -19,25 +44,62 @@ from .solvers.saddle.restarted import RestartedPrimalDual
 __version__ = "0.1.0"
 
 __all__ = [
+    "L1",
+    "AcceleratedMirrorDescent",
+    "AdaHedge",
+    "AdaptiveDiagonal",
     "Assessment",
     "BestResponseMWU",
+    "Box",
+    "Domain",
+    "DualAveraging",
+    "Ensemble",
+    "Entropy",
+    "Euclidean",
+    "Exp3",
+    "FixedShare",
+    "FrankWolfe",
     "GameSolution",
+    "Halving",
     "Hedge",
     "Implicit",
+    "L1Ball",
+    "L2Ball",
+    "MatrixEntropy",
     "MatrixGame",
+    "MatrixMultiplicativeWeights",
+    "Minimize",
+    "MirrorDescent",
+    "MirrorMap",
     "MultiplicativeWeights",
+    "NegativeEntropy",
+    "NonNegative",
+    "OptimisticHedge",
     "OptimisticMWU",
+    "PairwiseFrankWolfe",
     "PathFollowing",
     "Play",
     "PredictiveRegretMatching",
     "Problem",
+    "Reals",
     "RestartedPrimalDual",
+    "Simplex",
     "Solution",
     "SolveError",
     "Solver",
+    "Spectrahedron",
+    "SquaredL2",
     "Status",
     "Stopping",
+    "Stumps",
+    "TraceBall",
+    "Vote",
+    "WeakLearner",
+    "WeightedMajority",
+    "adaboost",
     "play",
+    "replicator",
     "run",
     "solve",
+    "vote",
 ]

@@ -35,13 +35,14 @@ def when(condition: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree
     """
     needed = least_in_batch((~condition).astype(jnp.int32)) == 0
     kept = varying_like(condition, otherwise)
+    return lax.cond(needed, lambda: either(condition, compute, lambda: kept), lambda: kept)
 
-    def per_member() -> Tree:
-        if _in_shard_map():  # where a batched `cond` confuses the types
-            return select(condition, compute(), kept)
-        return lax.cond(condition, compute, lambda: kept)
 
-    return lax.cond(needed, per_member, lambda: kept)
+def either(condition: Array, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    """`lax.cond`, also inside `shard_map`, where a batched one confuses the types."""
+    if _in_shard_map():
+        return select(condition, if_true(), if_false())
+    return lax.cond(condition, if_true, if_false)
 
 
 def varying_like(flag: Array, tree: Tree) -> Tree:

@@ -91,10 +91,21 @@ def is_nonnegative(value: Any) -> Any:
     return xp.isfinite(value) & (xp.asarray(value) >= 0)
 
 
+def is_positive(value: Any) -> Any:
+    return is_nonnegative(value) & (namespace(value).asarray(value) > 0)
+
+
 def as_nonnegative(name: str, value: Any) -> float | Array:
     value = as_scalar(name, value)
     if is_false(is_nonnegative(value)):
         raise ValueError(f"`{name}` must be finite and not negative; got {value}.")
+    return value
+
+
+def as_positive(name: str, value: Any) -> float | Array:
+    value = as_scalar(name, value)
+    if is_false(is_positive(value)):
+        raise ValueError(f"`{name}` must be positive and finite; got {value}.")
     return value
 
 

@@ -28,15 +28,15 @@ def compiled(
     untyped: Callable[..., Any] = fn
 
     def on_leaves(traced: list[Any], static: _Static) -> tuple[list[Any], _Static]:
-        args, kwargs = _join(traced, static)
-        return _split(untyped(*args, **kwargs))
+        args, kwargs = join_static(traced, static)
+        return split_static(untyped(*args, **kwargs))
 
     on_leaves.__name__ = fn.__name__
     jitted = jax.jit(on_leaves, compiler_options=options)
 
     @functools.wraps(fn)
     def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
-        return _join(*jitted(*_split((args, kwargs))))
+        return join_static(*jitted(*split_static((args, kwargs))))
 
     return call
 
@@ -48,13 +48,14 @@ class _Static:
     structure: Any
 
 
-def _split(tree: Any) -> tuple[list[Any], _Static]:
+def split_static(tree: Any) -> tuple[list[Any], _Static]:
+    """The leaves to trace, with `None` in place of the others, and a hashable rest."""
     leaves, structure = jax.tree.flatten(tree)
     traced = [leaf if isinstance(leaf, float) or eqx.is_array(leaf) else None for leaf in leaves]
     static = tuple(leaf if t is None else None for leaf, t in zip(leaves, traced, strict=True))
     return traced, _Static(static, structure)
 
 
-def _join(traced: list[Any], static: _Static) -> Any:
+def join_static(traced: list[Any], static: _Static) -> Any:
     leaves = [s if t is None else t for t, s in zip(traced, static.leaves, strict=True)]
     return jax.tree.unflatten(static.structure, leaves)

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, PyTree
 
 
@@ -27,6 +28,15 @@ def with_derivatives_of(source: PyTree, values: PyTree) -> PyTree:
     return jax.tree.map(graft, source, values)
 
 
+def jvp_in_moving(
+    fn: Callable[[PyTree], PyTree], data: PyTree, tangents: PyTree
+) -> tuple[Any, Any]:
+    """`jax.jvp` in those leaves whose tangent is not a symbolic zero. The rest cost nothing."""
+    moves = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents)
+    moving, still = eqx.partition(data, moves)
+    return jax.jvp(lambda m: fn(eqx.combine(m, still)), (moving,), (eqx.filter(tangents, moves),))
+
+
 def keep_custom_rules(fn: Callable[..., PyTree], static: Any) -> Callable[..., PyTree]:
     """`fn` with its static argument bound and its `custom_jvp` rule guarded, at no cost.
 
@@ -35,3 +45,22 @@ def keep_custom_rules(fn: Callable[..., PyTree], static: Any) -> Callable[..., P
     """
     policy = jax.checkpoint_policies.everything_saveable
     return jax.checkpoint(functools.partial(fn, static), prevent_cse=False, policy=policy)
+
+
+def differentiated_as(recompute: Callable[[], PyTree], known: PyTree) -> PyTree:
+    """`known`, which equals `recompute()` but has no usable derivative of its own.
+
+    Unless it is differentiated, `recompute` is dead code, and the compiler removes it.
+    """
+    return _either(jax.lax.stop_gradient(known), recompute())
+
+
+@jax.custom_jvp
+def _either(known: PyTree, recomputed: PyTree) -> PyTree:
+    return known
+
+
+@_either.defjvp
+def _either_jvp(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
+    known, recomputed = primals
+    return with_derivatives_of(recomputed, known), tangents[1]

@@ -1,6 +1,7 @@
 """The problem protocol: a problem knows what an answer is."""
 
 import abc
+import copy
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -64,6 +65,10 @@ class Problem(eqx.Module):
         one = jnp.ones_like(gap)
         return Assessment(gap, scale=one, floor=4 * jnp.finfo(gap.dtype).eps * one, error=gap)
 
+    def value(self, x: PyTree, y: PyTree) -> Array:
+        """The first half of `certify`."""
+        return self.lagrangian(x, y)
+
     def lagrangian(self, x: PyTree, y: PyTree) -> Array:
         """A function that equals the value at a solution and is stationary there."""
         return self.certify(x, y)[0]
@@ -84,6 +89,10 @@ class Problem(eqx.Module):
         """The fields that `solution_type` adds to `Solution`."""
         return {}
 
+    def presented(self, x: PyTree) -> PyTree:
+        """`x` as the caller knows it, which may have leaves that are not variables."""
+        return x
+
     def is_valid(self) -> Array:
         """Whether the data, which may be traced, is acceptable."""
         leaves = jax.tree.leaves(eqx.filter(self, eqx.is_inexact_array))
@@ -91,13 +100,20 @@ class Problem(eqx.Module):
 
     def with_start(self, x: PyTree, y: PyTree) -> Self:
         """The same problem, started from another point."""
-        return eqx.tree_at(lambda p: (p.x0, p.y0), self, (x, y), is_leaf=lambda n: n is None)
+        return self._replaced(x0=x, y0=y)
 
     def with_batch(self, batch: PyTree) -> Self:
         """The problem that one step of `run(..., batches=...)` sees."""
         if not hasattr(self, "args"):
             raise TypeError(f"`batches` replaces `args`, and a {type(self).__name__} has none.")
-        return eqx.tree_at(lambda p: p.args, self, batch, is_leaf=lambda n: n is None)
+        return self._replaced(args=batch)
+
+    def _replaced(self, **fields: PyTree) -> Self:
+        # `eqx.tree_at` cannot tell apart two fields that are both `None`.
+        problem = copy.copy(self)
+        for name, value in fields.items():
+            object.__setattr__(problem, name, value)
+        return problem
 
 
 def check_problem(problem: Any) -> None:

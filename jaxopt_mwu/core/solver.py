@@ -18,8 +18,7 @@ class Stopping(NamedTuple):
         rtol: A tolerance that the solver reaches on ordinary problems.
         max_steps: The budget.
         check_every: The steps between two certificates.
-        aim: A tighter `rtol` to go on towards, for a solver that gets there at little cost. It
-            must be tight enough to tell the active set.
+        aim: A tighter `rtol` to go on towards, for a solver that gets there at little cost.
     """
 
     rtol: ArrayLike = 1e-4
@@ -50,6 +49,14 @@ class Solver(eqx.Module):
     def stopping(self, problem: Any) -> Stopping:
         """The defaults of `solve` for this solver."""
         return Stopping()
+
+    def known_gap(self, problem: Any, state: Any) -> Array | None:
+        """The gap of `point`, if the state gives it cheaply. It tells `solve` when to check."""
+        return None
+
+    def drift(self, problem: Any, state: Any) -> Array | None:
+        """The share of its size by which the point is still moving, if the gap can hide that."""
+        return None
 
     def gives_up(self, state: Any) -> ArrayLike:
         """Whether more steps are pointless."""

@@ -9,11 +9,12 @@ class Status(eqx.Enumeration):
     converged = "The gap is within the tolerance."
     max_steps_reached = (
         "The steps ran out with the gap above the tolerance. Raise `max_steps`, loosen `rtol`, "
-        "leave the choice of solver to `solve`, or use float64."
+        "leave the choice of solver to `solve`, or use float64. A function with kinks, or without "
+        "a minimum, has no certificate."
     )
     diverged = (
-        "The iterates are no longer finite. Lower the step size or leave it to the solver, "
-        "or use float64."
+        "The iterates are no longer finite. Check that the problem has a solution, lower the step "
+        "size or leave it to the solver, or use float64."
     )
     invalid_input = (
         "The data or a setting is NaN, infinite or out of range. Build the problem and the "

@@ -6,24 +6,22 @@ call themselves and so serve every order.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..core.batching import varying_like
-from ..core.derivatives import keep_custom_rules, with_derivatives_of
+from ..core.derivatives import jvp_in_moving, keep_custom_rules, with_derivatives_of
 from ..core.problem import Point, Problem
 from .defaults import Plan
-from .goal import Accuracy, Goal
 from .implicit import Implicit, implicit_outputs
 from .loop import iterate
-
-_CLEAR = 16.0  # an active set counts as known within this many rounding floors
-_REFINING_GOAL = Goal(Accuracy(0.0, floors=_CLEAR), aim=Accuracy(0.0, floors=0.1))
 
 
 class Found(NamedTuple):
@@ -46,7 +44,7 @@ class Found(NamedTuple):
 
 def fields_at(problem: Problem, point: Point) -> dict[str, Any]:
     x, y = point
-    return {"x": x, "y": y, "value": problem.lagrangian(x, y), **problem.extras(x, y)}
+    return {"x": x, "y": y, "value": problem.value(x, y), **problem.extras(x, y)}
 
 
 def differentiable_fields(problem: Problem, found: Found) -> dict[str, Any]:
@@ -62,23 +60,24 @@ def _fields(static: Any, data: Problem, context: PyTree) -> dict[str, Any]:
     return fields_at(eqx.combine(data, rest), found.point)
 
 
-@_fields.defjvp
+@functools.partial(_fields.defjvp, symbolic_zeros=True)
 def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     data, context = primals
     rest, found = eqx.combine(context, static)
     fields = _fields.fun(static, *lax.stop_gradient(primals))
-    data = _without_nan(data)
     point, trusted = _refine(eqx.combine(lax.stop_gradient(data), rest), found)
+    if not found.strict:
+        data, point = _mended((data, point), found.usable)
 
     def exact_fields(data: Problem) -> dict[str, Any]:
         problem = eqx.combine(data, rest)
         return implicit_outputs(problem, point, found.settings, trusted, found.strict)
 
-    exact, tangent = jax.jvp(exact_fields, (data,), (tangents[0],))
+    exact, tangent = jvp_in_moving(exact_fields, data, tangents[0])
     tangent = jax.tree.map(lambda t: jnp.where(found.usable, t, 0), tangent)
     if found.strict:
         # `where(ok, tangent, nan)` would transpose to a silent zero. This reaches every input.
-        everything = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(tangents[0]))
+        everything = sum(jnp.sum(t) for t in jax.tree.leaves(tangents[0]) if eqx.is_array(t))
         poison = jnp.where(found.usable, 0, jnp.nan) * everything
         tangent = jax.tree.map(lambda t: t + poison.astype(t.dtype), tangent)
     return with_derivatives_of(exact, fields), tangent
@@ -90,11 +89,26 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
         return found.point, varying_like(found.success, jnp.array(True))
     budget = jnp.where(found.success, found.refiner.refining_steps, 0).astype(jnp.int32)
     problem = problem.with_start(*lax.stop_gradient(found.point))
-    best = iterate(problem, found.refiner.stages[-1:], _REFINING_GOAL, budget, found.key).best
-    _, _, floor, _, ambiguity, _ = problem.assess(*best.point)
-    return best.point, ~found.success | (_CLEAR * floor >= ambiguity)
+    plan = found.refiner
+    best = iterate(problem, plan.stages[-1:], plan.refined, budget, found.key).best
+    return best.point, ~found.success | best.is_clear
 
 
-def _without_nan(data: Problem) -> Problem:
-    # A zero cotangent times NaN data would spoil the sum over a batch.
-    return jax.tree.map(lambda leaf: jnp.where(jnp.isnan(leaf), 0, leaf), data)
+def _mended(tree: PyTree, usable: Array) -> PyTree:
+    """Makes a failed member's data finite: zero times NaN would spoil the sum over a batch."""
+    return jax.tree.map(lambda a: jnp.where(_is_broken(lax.stop_gradient(a), usable), 1, a), tree)
+
+
+@custom_vmap
+def _is_broken(leaf: Array, usable: Array) -> Array:
+    return ~jnp.isfinite(leaf) & ~usable
+
+
+@_is_broken.def_vmap
+def _is_broken_in_batch(
+    size: int, batched: Sequence[bool], leaf: Array, usable: Array
+) -> tuple[Array, bool]:
+    if not batched[0]:  # data that the members share must not be copied for each
+        return _is_broken(leaf, usable.any()), False
+    usable = usable if batched[1] else usable[None]
+    return _is_broken(leaf, usable.reshape(usable.shape + (1,) * (leaf.ndim - usable.ndim))), True

@@ -8,6 +8,8 @@ from jaxtyping import Array, ArrayLike
 from ..core.problem import Point, Problem
 from ..core.status import Status
 
+CLEAR = 16.0  # an active set counts as known within this many rounding floors
+
 
 class Candidate(NamedTuple):
     """A point held against a goal.
@@ -16,6 +18,7 @@ class Candidate(NamedTuple):
         error: What the loop is driving down.
         aim: Where that ends, unless it gets stuck within `tolerance` first.
         resolution: Roughly the least error that the dtype can show.
+        is_clear: Whether the active constraints are known.
     """
 
     point: Point
@@ -24,6 +27,7 @@ class Candidate(NamedTuple):
     error: Array
     aim: Array
     resolution: Array
+    is_clear: Array
     verdict: Status
 
     @property
@@ -43,8 +47,14 @@ class Candidate(NamedTuple):
         return (self.error <= self.aim) | self.has_verdict
 
     def beats(self, other: "Candidate") -> Array:
-        closer = (self.error < other.error) | jnp.isnan(other.error) | self.is_final
+        closer = (self.error <= other.error) | jnp.isnan(other.error) | self.is_final
         return jnp.where(self.success == other.success, closer, self.success) | self.has_verdict
+
+    def drifting_by(self, drift: Array) -> "Candidate":
+        """Not settled, if the square of the relative drift is above the relative aim."""
+        scale = self.resolution / jnp.finfo(drift.dtype).eps
+        at_least = jnp.where(drift**2 * scale > self.aim, 2 * self.tolerance, 0)
+        return self._replace(error=jnp.maximum(self.error, at_least))
 
     def status(self, valid: Array, diverged: Array) -> Status:
         status = Status.where(diverged, Status.diverged, Status.max_steps_reached)
@@ -78,4 +88,5 @@ class Goal(NamedTuple):
         if self.aim is not None:
             aim, error = self.aim.level(scale, floor), jnp.maximum(error, ambiguity)
         resolution = (jnp.finfo(gap.dtype).eps * scale).astype(gap.dtype)
-        return Candidate(point, gap, tolerance, error, aim, resolution, verdict)
+        is_clear = CLEAR * floor >= ambiguity
+        return Candidate(point, gap, tolerance, error, aim, resolution, is_clear, verdict)

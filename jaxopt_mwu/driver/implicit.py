@@ -8,14 +8,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from ..core.checks import as_count, as_nonnegative
 from ..core.chunks import in_chunks
-from ..core.derivatives import keep_custom_rules
+from ..core.derivatives import jvp_in_moving, keep_custom_rules
 from ..core.problem import Point, Problem
-from .least_squares import least_squares
+from ..problems.minimize import Minimize
+from .least_squares import least_squares, symmetric_least_squares
+from .tangents import tangent_of_minimum, tangent_of_root
 
 
 class Implicit(eqx.Module):
@@ -64,30 +65,27 @@ def _solution(static: Any, data: Problem, point: Point, context: PyTree) -> Poin
     return point
 
 
-@_solution.defjvp
+@functools.partial(_solution.defjvp, symbolic_zeros=True)
 def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Point]:
     (data, _, context), (static_context, strict) = primals, static
     rest, settings, trusted = eqx.combine(context, static_context)
     point = keep_custom_rules(_solution, static)(*primals)  # this gives the higher orders
-    flat, unravel = ravel_pytree(point)
-    units, _ = ravel_pytree(lax.stop_gradient(eqx.combine(data, rest).units(*point)))
+    problem = eqx.combine(data, rest)
+    symmetric = isinstance(problem, Minimize) and settings.linear_solver is None
 
-    def residual(data: Problem, flat: Array) -> Array:
-        return ravel_pytree(eqx.combine(data, rest).optimality(*unravel(flat)))[0]
+    def change_of(fn: Callable[[Any], PyTree]) -> PyTree:
+        return jvp_in_moving(lambda data: fn(eqx.combine(data, rest)), data, tangents[0])[1]
 
-    _, push = jax.jvp(lambda data: residual(data, flat), (data,), (tangents[0],))
-    _, jacobian = jax.linearize(lambda flat: residual(data, flat), flat)
-
-    def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
-        solution, found = _linear_solve(settings, apply, rhs)
+    def checked_solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
+        solution, found = _linear_solve(settings, apply, rhs, symmetric)
         found &= trusted | (rhs == 0).all()
         return jnp.where(found, solution, jnp.nan if strict else 0)
 
-    def scaled_jacobian(v: Array) -> Array:
-        # Variables that are held fixed get a row of the identity, so that LU can be used.
-        return jacobian(units * v) + jnp.where(units == 0, v, 0)
+    def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
+        return lax.custom_linear_solve(apply, rhs, checked_solve, checked_solve, symmetric)
 
-    return point, unravel(units * lax.custom_linear_solve(scaled_jacobian, -push, solve, solve))
+    tangent_of = tangent_of_minimum if symmetric else tangent_of_root
+    return point, tangent_of(problem, point, change_of, solve)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -95,17 +93,17 @@ def _value(static: Any, data: Problem, point: Point, context: PyTree) -> Array:
     return eqx.combine(data, eqx.combine(context, static)[0]).lagrangian(*point)
 
 
-@_value.defjvp
+@functools.partial(_value.defjvp, symbolic_zeros=True)
 def _value_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The envelope theorem: the point's tangent does not count. The point itself stays
     # differentiable, which second derivatives need.
     data, point, context = primals
-    _, tangent = jax.jvp(lambda d: _value.fun(static, d, point, context), (data,), (tangents[0],))
+    _, tangent = jvp_in_moving(lambda d: _value.fun(static, d, point, context), data, tangents[0])
     return keep_custom_rules(_value, static)(*primals), tangent
 
 
 def _linear_solve(
-    settings: Implicit, apply: Callable[[Array], Array], rhs: Array
+    settings: Implicit, apply: Callable[[Array], Array], rhs: Array, symmetric: bool
 ) -> tuple[Array, Array]:
     if settings.linear_solver is None:
         rtol, max_steps = settings.rtol, settings.max_steps
@@ -113,7 +111,8 @@ def _linear_solve(
             rtol = 1e-5 if rhs.dtype == jnp.float32 else 1e-11
         if max_steps is None:
             max_steps = min(1000 + 20 * rhs.size, 50_000)
-        return in_chunks(lambda: least_squares(apply, rhs, rtol, max_steps))
+        solver = symmetric_least_squares if symmetric else least_squares
+        return in_chunks(lambda: solver(apply, rhs, rtol, max_steps))
     import lineax as lx
 
     # `lx.linear_solve` would raise on a singular system under `grad`, whatever `throw` says.

@@ -1,4 +1,4 @@
-"""The matrix-free linear solve behind implicit derivatives."""
+"""The matrix-free linear solves behind implicit derivatives."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..core.batching import varying_like
+from ..core.batching import varying_like, when
+from ..core.linear_map import dot
 
 
 class _Search(NamedTuple):
@@ -51,10 +52,47 @@ def least_squares(
             solution, residual, direction, slope, operator_norm, search.steps + 1, converged
         )
 
+    zeros, zero = jnp.zeros_like(rhs), jnp.zeros_like(size)
+    start = _Search(zeros, target, zeros, zero + 1, zero, jnp.int32(0), (rhs == 0).all())
+    end = _repeat(step, start, max_steps)
+    return size * end.solution, end.converged
+
+
+def symmetric_least_squares(
+    apply: Callable[[Array], Array], rhs: Array, rtol: ArrayLike, max_steps: ArrayLike
+) -> tuple[Array, Array]:
+    """`least_squares` for a symmetric operator.
+
+    Plain conjugate gradients do not square the condition number. They need positive curvature, so
+    on meeting a direction without it they hand over.
+    """
+    null = 16 * jnp.finfo(rhs.dtype).eps
+    size = jnp.abs(rhs).max()
+    target = rhs / jnp.where(size > 0, size, 1)
+    goal = rtol**2 * dot(target, target)
+
+    def step(search: _Search) -> _Search:
+        direction, image = search.direction, apply(search.direction)
+        bend, length_squared = dot(direction, image), dot(direction, direction)
+        operator_norm = jnp.fmax(search.operator_norm, bend / length_squared)
+        is_positive = bend > null * operator_norm * length_squared
+        length = jnp.where(is_positive, search.last_slope / bend, jnp.nan)
+        solution, residual = search.solution + length * direction, search.residual - length * image
+        misfit = dot(residual, residual)
+        direction = residual + misfit / search.last_slope * direction
+        return _Search(
+            solution, residual, direction, misfit, operator_norm, search.steps + 1, misfit <= goal
+        )
+
+    zeros, zero, solved = jnp.zeros_like(rhs), jnp.zeros_like(size), size == 0
+    start = _Search(zeros, target, target, dot(target, target), zero, jnp.int32(0), solved)
+    end = _repeat(step, start, max_steps)
+    found = size * end.solution, end.converged
+    return when(~end.converged, lambda: least_squares(apply, rhs, rtol, max_steps), found)
+
+
+def _repeat(step: Callable[[_Search], _Search], start: _Search, max_steps: ArrayLike) -> _Search:
     def goes_on(search: _Search) -> Array:
         return ~search.converged & (search.steps <= max_steps) & jnp.isfinite(search.last_slope)
 
-    zeros, zero = jnp.zeros_like(rhs), jnp.zeros_like(size)
-    start = _Search(zeros, target, zeros, zero + 1, zero, jnp.int32(0), (rhs == 0).all())
-    end = lax.while_loop(goes_on, step, varying_like(start.converged, start))
-    return size * end.solution, end.converged
+    return lax.while_loop(goes_on, step, varying_like(start.converged, start))

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from ..core.batching import least_in_batch, select, varying_like, when
 from ..core.chunks import in_chunks
 from ..core.problem import Problem
+from ..core.solver import Solver
 from .defaults import Stage
 from .goal import Candidate, Goal
 from .progress import ProgressBar
@@ -105,9 +106,11 @@ def _run_stage(
         length = jnp.minimum(limit - carry.steps, _steps_to_next_check(carry, block))
         length = jnp.where(goes_on(carry), length, _NO_LIMIT)
         length = least_in_batch(jnp.where(carry.fresh, 0, length))
-        state = lax.fori_loop(0, length, lambda _, state: solver.step(problem, state), carry.state)
+        length, state = _take_steps(problem, solver, carry, length, goes_on(carry))
         point = select(carry.fresh, problem.first_guess(), solver.point(problem, state))
         candidate, steps = goal.check(problem, problem.polish(*point)), carry.steps + length
+        if (drift := solver.drift(problem, state)) is not None:
+            candidate = candidate.drifting_by(drift)
         best = select(carry.fresh | candidate.beats(carry.best), candidate, carry.best)
         if report is not None:
             report(steps, gap=best.gap)
@@ -126,6 +129,27 @@ def _run_stage(
     return lax.while_loop(goes_on, lambda carry: typed(advance(carry)), typed(start))
 
 
+def _take_steps(
+    problem: Problem, solver: Solver, carry: _Carry, length: Array, is_active: Array
+) -> tuple[Array, PyTree]:
+    """Takes `length` steps, or fewer if the solver knows that all members are at their aim."""
+    best = carry.best
+    # Halving the gap first keeps a point that the check has just refused from being offered again.
+    target = jnp.minimum(best.aim, best.gap / 2)
+
+    def goes_on(counted: tuple[Array, PyTree]) -> Array:
+        count, state = counted
+        if (gap := solver.known_gap(problem, state)) is None:
+            return count < length
+        arrived = least_in_batch(((gap <= target) | ~is_active).astype(jnp.int32))
+        return (count < length) & ((count == 0) | (arrived == 0))
+
+    def step(counted: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+        return counted[0] + 1, solver.step(problem, counted[1])
+
+    return lax.while_loop(goes_on, step, (jnp.zeros_like(length), carry.state))
+
+
 def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:
     """A first-order method that is far from its aim is checked less often."""
     if block == 1:
@@ -137,7 +161,3 @@ def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:
 def _blank(make: Callable[[], PyTree]) -> PyTree:
     shapes = jax.eval_shape(lambda: make())
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-
-
-def is_finite(tree: PyTree) -> Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -16,9 +16,9 @@ from ..core.problem import Problem, check_problem
 from ..core.solution import Solution
 from ..core.solver import Solver, as_solver
 from ..core.status import Status
+from ..core.trees import is_finite
 from .answer import fields_at
 from .goal import Accuracy, Goal
-from .loop import is_finite
 from .progress import ProgressBar
 from .scan import checkpointed_scan, split_into_blocks
 
@@ -124,8 +124,9 @@ def _run(
     status = end.status(valid, diverged=~is_finite(point))
     fields = fields_at(problem, point) | {"gap": end.gap}
     spoiler = jnp.where(valid, 1, jnp.nan)
+    fields = jax.tree.map(lambda a: a * spoiler if eqx.is_inexact_array(a) else a, fields)
     return problem.solution_type(
-        **jax.tree.map(lambda a: a * spoiler if eqx.is_inexact_array(a) else a, fields),
+        **fields | {"x": problem.presented(fields["x"])},
         tolerance=end.tolerance,
         status=status,
         success=status == Status.converged,

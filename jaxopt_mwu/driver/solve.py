@@ -17,11 +17,12 @@ from ..core.problem import Point, Problem, check_problem
 from ..core.solution import Solution, SolveError
 from ..core.solver import Solver, Stopping, as_solver
 from ..core.status import Status
+from ..core.trees import is_finite
 from .answer import Found, differentiable_fields, fields_at
 from .defaults import Plan, Stage, default_plan
 from .goal import Accuracy, Goal
 from .implicit import Implicit
-from .loop import is_finite, iterate
+from .loop import iterate
 from .progress import ProgressBar
 
 _IMPLICIT = Implicit()
@@ -131,7 +132,7 @@ def _solve(
         best.point,
         success,
         usable=success if request.strict else valid & ~verdict,
-        refiner=refiner if goal.aim is None else None,
+        refiner=None if goal.aim is not None and refiner.trusts_aim else refiner,
         key=request.key,
         settings=request.derivative,
         strict=request.strict,
@@ -141,8 +142,10 @@ def _solve(
     fields["value"] = _overwrite(_overwrite(fields["value"], verdict, endless), ~valid, jnp.nan)
     fields["x"] = _overwrite(fields["x"], verdict, jnp.nan)
     answered = success | verdict
+    if request.strict:
+        fields = _overwrite(fields, ~answered, jnp.nan)
     solution = problem.solution_type(
-        **(_overwrite(fields, ~answered, jnp.nan) if request.strict else fields),
+        **fields | {"x": fixed.presented(fields["x"])},
         gap=jnp.where(valid, best.gap, jnp.nan),
         tolerance=best.tolerance,
         status=status,
@@ -175,13 +178,18 @@ def _warm_started(problem: Problem, point: Point | None) -> Problem:
 
 @compiled
 def _best_fields(problem: Problem, point: Point) -> dict[str, Any]:
-    return fields_at(stop_gradient(problem), point)
+    problem = stop_gradient(problem)
+    return fields_at(problem, point) | {"x": problem.presented(point[0])}
 
 
 def _overwrite(tree: Any, condition: Array, filler: ArrayLike) -> Any:
     """Makes floats infinite or NaN. Unlike `where`, adding lets their derivatives through."""
     term = jnp.where(condition, filler, 0)
     return jax.tree.map(lambda a: a + term.astype(a.dtype) if eqx.is_inexact_array(a) else a, tree)
+
+
+def _variable(start: Array | None, new: Any) -> Array | None:
+    return None if start is None else jnp.asarray(new)
 
 
 def _as_point(problem: Problem, warm_start: Any) -> Point:
@@ -191,7 +199,7 @@ def _as_point(problem: Problem, warm_start: Any) -> Point:
         raise TypeError("`warm_start` must be a `Solution` or a pair `(x, y)`.")
     start = problem.x0, problem.y0
     try:
-        point = jax.tree.map(lambda _, new: jnp.asarray(new), start, warm_start)
+        point = jax.tree.map(_variable, start, warm_start, is_leaf=lambda node: node is None)
     except (ValueError, TypeError) as error:
         raise ValueError("`warm_start` is not laid out like the problem's variables.") from error
     found, wanted = (list(map(jnp.shape, jax.tree.leaves(p))) for p in (point, start))

@@ -14,9 +14,18 @@ def safe_log(p: Array) -> Array:
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, p)))
 
 
+def least_weight(p: Array) -> float:
+    """The least weight for which the second derivative of the logarithm is safely finite."""
+    return float(jnp.finfo(p.dtype).tiny) ** 0.4
+
+
 def counts(p: Array) -> Array:
-    """Which weights are large enough for the second derivative of their logarithm to be finite."""
-    return p > jnp.finfo(p.dtype).tiny ** 0.4
+    return p > least_weight(p)
+
+
+def lifted(p: Array) -> Array:
+    """Weights raised off zero by far less than rounding, so that `p * log(p)` has a gradient."""
+    return p + least_weight(p)
 
 
 def log_of_counted(p: Array) -> Array:

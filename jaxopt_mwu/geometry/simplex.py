@@ -1,14 +1,105 @@
-"""The Euclidean projection on the probability simplex, without sorting."""
+"""The probability simplex, and the Euclidean projection on it without sorting."""
 
+from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PyTree
 
+from ..core import trees
 from ..core.batching import varying_like
 from ..core.linear_map import dot
+from .domain import SLACK, Domain, first_least, for_users
+
+
+class Simplex(Domain):
+    """Weights that are not negative and sum to 1 along `axis`, in each leaf.
+
+    With `axis=None`, all entries of all leaves sum to 1 together.
+
+    >>> print(jm.Simplex().project([0.9, 0.5, -0.4]).round(3))
+    [0.7 0.3 0. ]
+    """
+
+    axis: int | None = eqx.field(default=-1, static=True)
+    is_curved = False
+    takes_weights = True
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.axis, int | None):
+            raise TypeError(f"`axis` must be an integer or `None`; got {self.axis!r}.")
+
+    @for_users
+    def project(self, x: PyTree) -> PyTree:
+        ones = trees.full_like(x, 1)
+        return self.prox(trees.scaled(self.reduced(trees.scaled(x, -1)), -1), ones, ones)
+
+    @for_users
+    def lmo(self, g: PyTree) -> PyTree:
+        return self.by_rows(lambda g: first_least(g).astype(g.dtype), g)
+
+    def by_rows(self, fn: Callable[..., Array], *values: PyTree) -> PyTree:
+        """Applies `fn`, which works along the last axis, to each distribution."""
+        if (axis := self.axis) is None:
+            flats, unravels = zip(*map(ravel_pytree, values), strict=True)
+            return unravels[0](fn(*flats))
+        return jax.tree.map(
+            lambda *leaves: jnp.moveaxis(
+                fn(*(jnp.moveaxis(a, axis, -1) for a in leaves)), -1, axis
+            ),
+            *values,
+        )
+
+    def check(self, x: PyTree) -> None:
+        for leaf in jax.tree.leaves(x) if self.axis is not None else ():
+            if not -leaf.ndim <= (self.axis or 0) < leaf.ndim or leaf.size == 0:
+                raise ValueError(
+                    f"`Simplex` sums along axis {self.axis}, and a leaf has shape {leaf.shape}. "
+                    "`axis=None` sums over all leaves."
+                )
+
+    def prox(self, v: PyTree, mobility: PyTree, nearby: PyTree) -> PyTree:
+        rows = jnp.vectorize(project_simplex, signature="(n),(n),(n)->(n)")
+        mobility = jax.tree.map(lambda m, leaf: jnp.broadcast_to(m, leaf.shape), mobility, v)
+        return self.by_rows(lambda *parts: _normalized(rows(*parts)), v, mobility, nearby)
+
+    def restore(self, x: PyTree) -> PyTree:
+        return self.by_rows(lambda x: _normalized(jnp.where(x < 0, 0, x)), x)
+
+    def contains(self, x: PyTree) -> Array:
+        def fits(x: Array) -> Array:
+            return ((x >= 0) & (abs(x.sum(-1, keepdims=True) - 1) <= SLACK)).astype(x.dtype)
+
+        return trees.fold(jnp.logical_and, jnp.all, self.by_rows(fits, x))
+
+    def reduced(self, g: PyTree) -> PyTree:
+        return self.by_rows(lambda g: g - lax.stop_gradient(g).min(-1, keepdims=True), g)
+
+    def width(self) -> ArrayLike:
+        return 1.0
+
+    def wiggle(self, x: PyTree, signs: PyTree) -> PyTree:
+        return self.by_rows(lambda x, s: x * (s - jnp.sum(x * s, -1, keepdims=True)), x, signs)
+
+    def margin(self, g: PyTree, best: PyTree) -> Array:
+        others = jax.tree.map(lambda g, b: jnp.where(b > 0, jnp.inf, g), self.reduced(g), best)
+        return jnp.nan_to_num(trees.fold(jnp.minimum, jnp.min, others), posinf=0)
+
+    def exchange(self, x: PyTree, g: PyTree) -> tuple[PyTree, Array]:
+        held = jax.tree.map(lambda x, g: jnp.where(x > 0, g, -1), x, self.reduced(g))
+        flat, unravel = ravel_pytree(held)
+        worst = unravel(first_least(-flat).astype(flat.dtype))
+        taken = trees.times(worst, x)
+        given = self.by_rows(lambda t, best: best * t.sum(-1, keepdims=True), taken, self.lmo(g))
+        return trees.sub(given, taken), flat.max()
+
+
+def _normalized(weights: Array) -> Array:
+    return weights / weights.sum(-1, keepdims=True)
 
 
 @jax.custom_jvp

@@ -1,0 +1,67 @@
+"""The caller's function, with the arrays that it closes over made into leaves."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.core import eval_jaxpr
+from jaxtyping import Array
+
+from .compiled import join_static, split_static
+
+
+class Hoisted(eqx.Module):
+    """A function that has been traced once for arguments like `examples`.
+
+    A derivative rule sees only leaves, so a traced value in a closure would be lost to it. And
+    an array captured as a constant can cost the compiler seconds.
+    """
+
+    fn: Callable[..., Any]
+    captured: list[Array]
+    signature: Any = eqx.field(static=True)
+    jaxpr: Any = eqx.field(static=True)
+    output: Any = eqx.field(static=True)
+
+    def __init__(self, fn: Callable[..., Any], *examples: Any) -> None:
+        traced, static = split_static((fn, examples))
+        types = tuple(None if leaf is None else jax.typeof(leaf) for leaf in traced)
+        self.fn, self.signature = fn, _signature(traced, static)
+        self.jaxpr, self.captured, self.output = _trace(static, types, jax.config.x64_enabled)
+
+    def __call__(self, *args: Any) -> Any:
+        traced, static = split_static((self.fn, args))
+        if _signature(traced, static) != self.signature:  # a batch of another size, say
+            return self.fn(*args)
+        results = eval_jaxpr(self.jaxpr, self.captured, *jax.tree.leaves(traced))
+        return jax.tree.unflatten(self.output[0], results)
+
+    @property
+    def returns(self) -> Any:
+        """The shapes and dtypes of the result."""
+        return jax.tree.unflatten(*self.output)
+
+
+def _signature(traced: list[Any], static: Any) -> Any:
+    types = map(jax.typeof, jax.tree.leaves(traced))
+    return static, tuple((kind.shape, kind.dtype) for kind in types)
+
+
+# The same jaxpr object must come back each time, since compiled code is looked up by it.
+@functools.lru_cache(maxsize=512)
+def _trace(static: Any, types: tuple[Any, ...], x64: bool) -> tuple[Any, list[Array], Any]:
+    def call(traced: list[Any]) -> Any:
+        fn, args = join_static(traced, static)
+        return fn(*args)
+
+    closed, shapes = jax.make_jaxpr(call, return_shape=True)(list(types))
+    leaves, structure = jax.tree.flatten(shapes)
+    captured = [c if isinstance(c, jax.Array) else _on_device(c) for c in closed.consts]
+    return closed.jaxpr, captured, (structure, tuple(leaves))
+
+
+def _on_device(constant: Any) -> Array:
+    with jax.ensure_compile_time_eval():
+        return jax.numpy.asarray(constant)

@@ -1,0 +1,144 @@
+"""The entropy mirror maps, for weights and for density matrices. Positions are logarithms."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, PyTree
+
+from ..core import trees
+from .boxes import NonNegative
+from .domain import Domain
+from .entropy import lifted, safe_log
+from .matrix_domains import Spectrahedron
+from .mirror import Block, Mirror
+from .regularizers import Regularizer
+from .simplex import Simplex
+from .spectral import SpectralRule, map_eigenvalues, matrix_log, matrix_softmax, threshold_slopes
+
+# A weight of zero could never grow, so those of a start get this much between them.
+_REVIVED = 1e-4
+
+
+class Entropy(Mirror):
+    """`psi(x) = sum(x ln(x) - x)`, on a `Simplex` or on `NonNegative`.
+
+    Its divergence is Kullback and Leibler's, and its step multiplies `x` by `exp(-step_size * g)`:
+    exponentiated gradient. The iterate is kept as logarithms, so a weight that underflows can come
+    back. The zeros of a start are raised to `1e-4 / n`.
+
+    >>> problem = jm.Minimize(lambda x, g: x @ g, [2, 1, 1] / jnp.array(4.0), jnp.array([1, 0, -1]),
+    ...                       domain=jm.Simplex())
+    >>> print(jm.run(problem, jm.MirrorDescent(jnp.log(2), mirror=jm.Entropy()), 1).x.round(3))
+    [0.25 0.25 0.5 ]
+    """
+
+    def to_dual(self, x: PyTree) -> PyTree:
+        return jax.tree.map(safe_log, x)
+
+    def to_primal(self, theta: PyTree) -> PyTree:
+        return jax.tree.map(jnp.exp, theta)
+
+    def divergence(self, u: PyTree, x: PyTree) -> Array:
+        return trees.total(
+            lambda u, x: u * (jnp.log(lifted(u)) - _log_beside(u, x)) + (x - u), u, x
+        )
+
+    def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
+        def moved(theta: Array, g: Array, r: Regularizer) -> Array:
+            theta -= size * (g if r.l1 is None else g + r.l1)
+            if r.entropy is None:
+                return theta
+            return (theta - size * r.entropy) / (1 + size * r.entropy)
+
+        theta = jax.tree.map(moved, dual, g, block.regularizers)
+        if isinstance(block.domain, Simplex):
+            return block.domain.by_rows(
+                lambda t: t - lax.stop_gradient(t).max(-1)[..., None], theta
+            )
+        return theta
+
+    def check(self, domain: Domain) -> None:
+        if not isinstance(domain, Simplex | NonNegative):
+            raise ValueError(
+                "`Entropy` is defined for weights, on a `Simplex` or on `NonNegative`, and has no "
+                f"step on {domain.name}. Use `Euclidean`, or `MatrixEntropy` on a `Spectrahedron`."
+            )
+
+    def exact_terms(self, block: Block) -> tuple[str, ...]:
+        # Leaves that sum to 1 together may differ in their weights, and then have no closed form.
+        joint = isinstance(block.domain, Simplex) and block.domain.axis is None
+        return (
+            () if joint and not isinstance(block.regularizers, Regularizer) else ("l1", "entropy")
+        )
+
+    def enter(self, domain: Domain, x: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jnp.log(jnp.where(x > 0, x, _REVIVED / x.size)), x)
+
+    def point(self, domain: Domain, position: PyTree) -> PyTree:
+        weights = self.to_primal(position)
+        if isinstance(domain, Simplex):  # the greatest is near 1, so this cannot overflow
+            return domain.by_rows(lambda w: w * (1 / w.sum(-1, keepdims=True)), weights)
+        return weights
+
+    def tamed(self, position: PyTree) -> PyTree:
+        underflow = math.log(jnp.finfo(trees.dtype(position)).tiny)
+        return jax.tree.map(lambda theta: jnp.maximum(theta, 1.1 * underflow), position)
+
+    def stride(self, domain: Domain, x: PyTree) -> ArrayLike:
+        return 1.0
+
+
+class MatrixEntropy(Mirror):
+    """`psi(X) = trace(X ln(X))`, on a `Spectrahedron`.
+
+    Its divergence is the quantum relative entropy, and its step is matrix multiplicative weights:
+    `X` becomes `exp(ln(X) - step_size * G)`, divided by its trace.
+    """
+
+    def to_dual(self, x: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: matrix_log(x, lifted(jnp.zeros((), x.dtype))), x)
+
+    def to_primal(self, theta: PyTree) -> PyTree:
+        return jax.tree.map(matrix_softmax, theta)
+
+    def divergence(self, u: PyTree, x: PyTree) -> Array:
+        return trees.vdot(u, trees.sub(self.to_dual(u), self.to_dual(x)))
+
+    def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
+        theta = trees.add(dual, g, -size)
+        return trees.scaled(block.domain.reduced(trees.scaled(theta, -1)), -1)
+
+    def check(self, domain: Domain) -> None:
+        if not isinstance(domain, Spectrahedron):
+            raise ValueError(
+                "`MatrixEntropy` is defined for density matrices, on a `Spectrahedron`, and has no "
+                f"step on {domain.name}."
+            )
+
+    def enter(self, domain: Domain, x: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: matrix_log(x, jnp.asarray(_REVIVED / x.size, x.dtype)), x)
+
+    def point(self, domain: Domain, position: PyTree) -> PyTree:
+        return self.to_primal(position)
+
+    def tamed(self, position: PyTree) -> PyTree:
+        # Deeper logarithms change nothing, and would round away the digits of those that count.
+        depth = jnp.asarray(-1.5 * math.log(trees.eps(position)), trees.dtype(position))
+        return jax.tree.map(lambda theta: map_eigenvalues(_CUT_OFF, theta, depth), position)
+
+    def stride(self, domain: Domain, x: PyTree) -> ArrayLike:
+        return 1.0
+
+
+def _log_beside(u: Array, x: Array) -> Array:
+    """`ln(x)`, infinite only where `u` has weight and `x` has none."""
+    return jnp.where((x == 0) & (u > 0), -jnp.inf, jnp.log(lifted(x)))
+
+
+def _cut_off(spectrum: Array, depth: Array) -> Array:
+    return jnp.maximum(spectrum - lax.stop_gradient(spectrum.max()) + depth, 0)
+
+
+_CUT_OFF = SpectralRule(_cut_off, threshold_slopes)

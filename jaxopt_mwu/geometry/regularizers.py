@@ -1,0 +1,154 @@
+"""Convex penalties that a solver treats exactly instead of through their gradient."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PyTree
+
+from ..core.checks import as_nonnegative, check_real, is_nonnegative, namespace, require
+from ..core.variables import as_arrays, check_broadcasts
+from .balls import L1Ball, L2Ball
+from .boxes import Box, NonNegative
+from .domain import Domain
+from .entropy import lifted
+from .simplex import Simplex
+
+TERMS = ("l1", "l2", "entropy")
+
+
+class Regularizer(eqx.Module):
+    """`sum(l1 * |x| + l2 * x**2 / 2 + entropy * x * ln(x))` over a leaf; `None` drops a term.
+
+    Regularizers add: `L1(a) + SquaredL2(b)` is the elastic net.
+    """
+
+    l1: Any = None
+    l2: Any = None
+    entropy: Any = None
+
+    def __add__(self, other: "Regularizer") -> "Regularizer":
+        pairs = ((getattr(self, term), getattr(other, term)) for term in TERMS)
+        return Regularizer(*(b if a is None else a if b is None else a + b for a, b in pairs))
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.sum(self.entries(x))
+
+    def entries(self, x: Array) -> Array:
+        values = jnp.zeros_like(x)
+        if self.l1 is not None:
+            values += self.l1 * x * jnp.sign(x)  # `abs` has the slope 1 at zero
+        if self.l2 is not None:
+            values += self.l2 * x**2 / 2
+        if self.entropy is not None:
+            values += self.entropy * x * jnp.log(lifted(x))
+        return values
+
+    def add_gradient(self, x: Array, g: Array) -> Array:
+        """Adds the gradient of the smooth terms."""
+        if self.l2 is not None:
+            g += self.l2 * x
+        if self.entropy is not None:
+            g += self.entropy * (1 + jnp.log(lifted(x)))
+        return g
+
+    def only(self, terms: tuple[str, ...]) -> "Regularizer":
+        return Regularizer(**{term: getattr(self, term) for term in terms})
+
+    def fitted_to(self, x: Array) -> "Regularizer":
+        check_broadcasts("regularizer", jax.tree.leaves(self), [x] * len(jax.tree.leaves(self)))
+        return jax.tree.map(lambda w: jnp.broadcast_to(jnp.asarray(w, x.dtype), x.shape), self)
+
+    def is_valid(self) -> ArrayLike:
+        return jnp.array([is_nonnegative(w).all() for w in jax.tree.leaves(self)], bool).all()
+
+
+class L1(Regularizer):
+    """`sum(weight * |x|)`. The weight is a number, or an array that broadcasts to each leaf."""
+
+    def __init__(self, weight: Any) -> None:
+        super().__init__(l1=_as_weight(weight))
+
+
+class SquaredL2(Regularizer):
+    """`sum(weight * x**2) / 2`."""
+
+    def __init__(self, weight: Any) -> None:
+        super().__init__(l2=_as_weight(weight))
+
+
+class NegativeEntropy(Regularizer):
+    """`sum(weight * x * ln(x))`, for a number `weight`, on a `Simplex` or `NonNegative`."""
+
+    def __init__(self, weight: Any) -> None:
+        super().__init__(entropy=as_nonnegative("weight", weight))
+
+
+def is_regularizer(node: Any) -> bool:
+    return node is None or isinstance(node, Regularizer)
+
+
+def for_each_leaf(regularizer: PyTree, x: PyTree) -> PyTree:
+    """A tree like `x` with a regularizer in place of each leaf."""
+
+    def spread(one: Any, part: PyTree) -> PyTree:
+        if not is_regularizer(one) and part is not None:
+            raise TypeError(f"`regularizer` must be made of such as `L1(weight)`; got {one!r}.")
+        return jax.tree.map(lambda leaf: (one or Regularizer()).fitted_to(leaf), part)
+
+    try:
+        structure = jax.tree.structure(regularizer, is_leaf=is_regularizer)
+        structure.flatten_up_to(x)
+    except ValueError as error:
+        raise ValueError("`regularizer` is a pytree that is not laid out like `x0`.") from error
+    return jax.tree.map(spread, regularizer, x, is_leaf=is_regularizer)
+
+
+def has_term(regularizers: PyTree, term: str) -> bool:
+    leaves = jax.tree.leaves(regularizers, is_leaf=lambda node: isinstance(node, Regularizer))
+    return any(getattr(leaf, term) is not None for leaf in leaves)
+
+
+def check_pairing(domain: Domain, regularizers: PyTree) -> None:
+    if has_term(regularizers, "entropy") and not isinstance(domain, Simplex | NonNegative):
+        raise ValueError(
+            f"`NegativeEntropy` needs entries that cannot be negative, which {domain.name} does "
+            "not promise. Use it on a `Simplex` or on `NonNegative`."
+        )
+    if has_term(regularizers, "l1") and isinstance(domain, Simplex):
+        raise ValueError("The L1 norm is constant on a `Simplex`, so `L1` gives no sparsity there.")
+    if has_term(regularizers, "l1") and not isinstance(domain, Box | L1Ball | L2Ball):
+        raise ValueError(f"`L1` has no exact step on {domain.name}; use a box or an L1 or L2 ball.")
+
+
+def soft_threshold(v: Array, width: Array | None) -> Array:
+    return v if width is None else jnp.where(abs(v) >= width, v - jnp.sign(v) * width, 0)
+
+
+def prox(
+    domain: Domain, regularizers: PyTree, v: PyTree, mobility: PyTree, nearby: PyTree
+) -> PyTree:
+    """The point of `domain` that minimises `sum((z - v)**2 / mobility) / 2` plus `l1` and `l2`."""
+
+    def shrunk(value: Array, mobility: Array, r: Regularizer) -> Array:
+        return value if r.l2 is None else value / (1 + mobility * r.l2)
+
+    def moved(v: Array, mobility: Array, r: Regularizer) -> Array:
+        return shrunk(soft_threshold(v, None if r.l1 is None else mobility * r.l1), mobility, r)
+
+    v, mobility = (
+        jax.tree.map(fn, first, mobility, regularizers)
+        for fn, first in ((moved, v), (shrunk, mobility))
+    )
+    return domain.prox(v, mobility, nearby)
+
+
+def _as_weight(weight: Any) -> Any:
+    weight = float(weight) if isinstance(weight, int | float) else as_arrays("weight", weight)
+    if not isinstance(weight, float):
+        if not eqx.is_array(weight):
+            raise TypeError("`weight` must be a number or an array; use a pytree of regularizers.")
+        check_real("weight", weight.dtype)
+    require(namespace(weight).all(is_nonnegative(weight)), "`weight` must be finite, not negative.")
+    return weight

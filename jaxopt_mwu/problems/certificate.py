@@ -1,0 +1,182 @@
+"""The certificate of `Minimize`, with its scale and its rounding error.
+
+The scale comes from the curvature at the point itself, so it ignores the start, a shift of the
+value and the cost of an entry that is not in use.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from ..core import trees
+from ..core.batching import select, when
+from ..core.derivatives import stop_gradient
+from ..core.problem import Assessment
+from ..geometry import regularizers
+from ..geometry.domain import Domain, blocks
+from ..geometry.spectral import ratio_or
+from . import curvature
+
+if TYPE_CHECKING:
+    from .minimize import Minimize
+
+# A gradient's error is measured, but believed only up to this many times the plain estimate:
+# beyond that it is a kink.
+_MOST_NOISE = 1000
+_FLOORS = 4
+
+
+class Outset(NamedTuple):
+    """The norm of the caller's start, the value there, and whether the input is acceptable."""
+
+    length: Array
+    value: Array
+    valid: Array
+
+
+class Reading(NamedTuple):
+    """One block's share. `spread` turns errors of the gradient's entries into that of the gap."""
+
+    gap: Array
+    scale: Array
+    error: Array
+    spread: Callable[[PyTree], Array]
+
+
+def best_response(domain: Domain, g: PyTree, terms: PyTree) -> PyTree:
+    """The point of the domain that minimises `<g, s>` plus an L1 term."""
+    return domain.lmo(jax.tree.map(lambda g, r: regularizers.soft_threshold(g, r.l1), g, terms))
+
+
+def linear_decrease(x: PyTree, g: PyTree, target: PyTree, terms: PyTree) -> Array:
+    """How much `<g, .>` plus an L1 term falls from `x` to `target`."""
+    if not regularizers.has_term(terms, "l1"):
+        return trees.vdot(g, trees.sub(x, target))
+
+    def entries(x: Array, g: Array, target: Array, r: Any) -> Array:
+        return g * (x - target) + (r.only(("l1",)).entries(x) - r.only(("l1",)).entries(target))
+
+    return trees.total(entries, x, g, target, terms)
+
+
+def gap_from(problem: "Minimize", x: PyTree, g: PyTree, stiffness: Array) -> Array:
+    """The certificate for a gradient that is already known."""
+    parts = blocks(problem.domain, problem.regularizers, x, g)
+    return sum(_read(d, r, x, g, x, x, stiffness).gap for d, r, x, g in parts)  # pyright: ignore
+
+
+def value_and_gap(problem: "Minimize", x: PyTree) -> tuple[Array, Array]:
+    value, g = problem.value_and_gradient(x)
+    fixed, point = stop_gradient((problem, x))
+    direction = curvature.wiggle(fixed, point)
+    _, bend = jax.jvp(fixed.gradient, (point,), (direction,))
+    return value, jnp.stack([r.gap for r in _readings(problem, x, g, direction, bend)]).sum()
+
+
+def assess(problem: "Minimize", x: PyTree) -> Assessment:
+    eps, direction = trees.eps(x), curvature.wiggle(problem, x)
+    (value, g), (_, bend) = jax.jvp(problem.value_and_gradient, (x,), (direction,))
+    readings = _readings(problem, x, g, direction, bend)
+    gap, scale, error = (jnp.stack([r[field] for r in readings]).sum() for field in range(3))
+
+    def floor_for(noise: PyTree) -> Array:
+        parts = zip(readings, blocks(problem.domain, noise), strict=True)
+        return _FLOORS * jnp.stack([reading.spread(part) for reading, (_, part) in parts]).sum()
+
+    # Terms that cancel in the gradient still show in the value: `reach` is their size in `x`.
+    length, bent = trees.norm(direction), trees.norm(bend)
+    slope = ratio_or(0, bent, length)
+    reach = ratio_or(0, jnp.sqrt(abs(value)), jnp.sqrt(slope))
+    # A solution at the origin has no size of its own, and takes a tiny share of the start's.
+    least = eps * slope * problem.outset.length / math.sqrt(trees.size(x))
+    plain = jax.tree.map(lambda g, b: eps * (abs(g) + abs(b) + least), g, bend)
+    most = jax.tree.map(lambda n: _MOST_NOISE * (n + eps * (bent + slope * reach)), plain)
+
+    def measured_floor() -> Array:
+        shift = jnp.maximum(eps**0.5 / 4, ratio_or(0, 8 * eps * reach, length))
+        surprise = trees.sub(problem.gradient(trees.add(x, direction, shift)), g)
+        surprise = jax.tree.map(abs, trees.add(surprise, bend, -shift))
+        noise = jax.tree.map(lambda s, cap: jnp.where(s <= cap, s, 0), surprise, most)
+        return floor_for(trees.add(plain, noise))
+
+    floor = floor_for(plain)
+    floor = when((floor < error) & (error <= floor_for(most)), measured_floor, floor)
+    scale, floor = (jnp.where(jnp.isfinite(a), a, 0) for a in (scale, floor))
+    lost = ~jnp.isfinite(value)
+    if problem.is_bounded() is not True:
+        runs_away = _runs_away(problem, x, value, gap)
+        scale, floor = (jnp.where(runs_away, 0, a) for a in (scale, floor))
+        lost |= runs_away & (trees.largest(x) > float(jnp.finfo(gap.dtype).max) ** 0.4)
+    gap, error = (jnp.where(lost, jnp.nan, a) for a in (gap, error))
+    is_clear = error <= (1e-5 if eps > 1e-10 else 1e-6) * scale
+    return Assessment(gap, scale, floor, error, ambiguity=jnp.where(is_clear, 0, error))
+
+
+def _runs_away(problem: "Minimize", x: PyTree, value: Array, gap: Array) -> Array:
+    """Whether the function still falls as steeply as on the way here, as one with no minimum does.
+
+    Far enough out, its gradient would be lost in rounding, and pass for zero.
+    """
+    start, length = problem.outset, trees.norm(x)
+    fall = abs(start.value - value)
+    far = (length > 10 * start.length) & (fall > _MOST_NOISE * trees.eps(x) * abs(start.value))
+    return far & (gap * length > fall / 4) & jnp.logical_not(problem.is_bounded())
+
+
+def _readings(problem: "Minimize", x: Any, g: Any, direction: Any, bend: Any) -> list[Reading]:
+    parts = blocks(problem.domain, problem.regularizers, x, g, direction, bend)
+    return [_read(*part, curvature.stiffness(*lax.stop_gradient(part[2:]))) for part in parts]
+
+
+def _read(domain: Domain, *parts: Any) -> Reading:
+    bounded = domain.is_bounded()
+    if isinstance(bounded, bool):
+        return (_frank_wolfe if bounded else _residual)(domain, *parts)
+    closed, opened = _frank_wolfe(domain, *parts), _residual(domain, *parts)
+    return Reading(
+        *select(bounded, closed[:3], opened[:3]),
+        spread=lambda noise: jnp.where(bounded, closed.spread(noise), opened.spread(noise)),
+    )
+
+
+def _frank_wolfe(
+    domain: Domain, terms: Any, x: Any, g: Any, direction: Any, bend: Any, stiffness: Array
+) -> Reading:
+    g = domain.reduced(g)
+    best = best_response(domain, g, terms)
+    error = gap = jnp.maximum(linear_decrease(x, g, best, terms), 0)
+    if domain.is_curved:  # there a small gap leaves the point off by its square root
+        size = jax.tree.map(lambda _: ratio_or(1, jnp.ones_like(gap), stiffness), x)
+        kinks = jax.tree.map(lambda _, r: r.only(("l1",)), x, terms)
+        target = regularizers.prox(domain, kinks, trees.sub(x, trees.times(size, g)), size, x)
+        error = jnp.maximum(gap, stiffness * trees.norm(x) * trees.norm(trees.sub(target, x)) / 16)
+
+    def spread(noise: PyTree) -> Array:
+        def entries(noise: Array, x: Array, g: Array, best: Array) -> Array:
+            own = jnp.where(x == best, 0, trees.eps(x) * abs(g) * (abs(x) + abs(best)))
+            return noise * abs(x - best) + (4 if domain.is_curved else 1) * own
+
+        return trees.total(entries, noise, x, g, best)
+
+    return Reading(gap, abs(trees.vdot(direction, bend)) + domain.margin(g, best), error, spread)
+
+
+def _residual(
+    domain: Domain, terms: Any, x: Any, g: Any, direction: Any, bend: Any, stiffness: Array
+) -> Reading:
+    l1 = jax.tree.map(lambda _, r: r.l1, x, terms)
+    left = domain.residual(x, g, l1, stiffness)
+
+    def norm_over(mask: PyTree, values: PyTree) -> Array:
+        return trees.norm(jax.tree.map(lambda m, v: jnp.where(m == 0, 0, v), mask, values))
+
+    # An entry that a bound or an L1 term holds back does not feel the error of its gradient.
+    nudged = domain.residual(x, trees.scaled(g, 1.001), l1, stiffness)
+    feels = jax.tree.map(lambda a, b: (a != 0) & (a != b), left, nudged)
+    gap = trees.norm(left)
+    return Reading(gap, norm_over(direction, bend), gap, lambda noise: norm_over(feels, noise))

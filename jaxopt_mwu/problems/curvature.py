@@ -1,0 +1,98 @@
+"""Estimates of a function's curvature, from a few products with its Hessian."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PyTree
+
+from ..core import trees
+from ..core.derivatives import stop_gradient
+from ..geometry.domain import Domain, each_block
+from ..geometry.spectral import ratio_or
+
+if TYPE_CHECKING:
+    from .minimize import Minimize
+
+_PROBES = 8
+
+
+def wiggle(problem: "Minimize", x: PyTree) -> PyTree:
+    """A fixed direction along the domain, in which each entry changes by about its own size."""
+    return each_block(lambda d, *parts: d.wiggle(*parts), problem.domain, x, trees.scrambled(x))
+
+
+def stiffness(x: PyTree, g: PyTree, direction: PyTree, bend: PyTree) -> Array:
+    """The curvature along `direction`, raised so that a step with its inverse stays near `x`."""
+    return ratio_or(0, trees.norm(bend), trees.norm(direction)) + _pull(x, g)
+
+
+def overall(problem: "Minimize", x: PyTree) -> Array:
+    """A positive `stiffness` of the whole problem."""
+    problem, x = stop_gradient((problem, x))
+    direction = wiggle(problem, x)
+    g, bend = jax.jvp(problem.gradient, (x,), (direction,))
+    found = stiffness(x, g, direction, bend)
+    return jnp.where(found > 0, found, 1)
+
+
+def diagonal(hessian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
+    """Numbers like the sizes of the diagonal, which scale the Hessian's rows to equal length.
+
+    A small Hessian gives them exactly. For a large one they are the lengths of the rows times
+    those that remain once the columns are divided by the first: one round of Sinkhorn's scaling.
+    Sampling leaves them off by a factor of about 2.
+    """
+    flat, unravel = ravel_pytree(like)
+    products = jax.vmap(lambda v: ravel_pytree(hessian(unravel(v)))[0])
+    if len(flat) <= 2 * _PROBES:
+        return unravel(abs(jnp.diag(products(jnp.eye(len(flat), dtype=flat.dtype)))))
+
+    def refine(columns: Array, seed: Array) -> tuple[Array, Array]:
+        probes = trees.scrambled(jnp.zeros((_PROBES, len(flat)), flat.dtype), seed)
+        rows = abs(products(probes * columns[None, :])).mean(0)
+        return ratio_or(0, jnp.ones_like(rows), rows), rows
+
+    _, rows = jax.lax.scan(refine, 1 + 0 * flat, jnp.arange(2))
+    return unravel(rows[0] * rows[1])
+
+
+def typical(curvatures: PyTree, weights: PyTree) -> Array:
+    """The weighted geometric mean of the positive curvatures, or 0."""
+    weights = jax.tree.map(
+        lambda c, w: jnp.where((c > 0) & (c < jnp.inf), w, 0), curvatures, weights
+    )
+    logs = trees.total(lambda c, w: w * jnp.log(jnp.where(w > 0, c, 1)), curvatures, weights)
+    return jnp.exp(ratio_or(-jnp.inf, logs, trees.total(lambda w: w, weights)))
+
+
+def mobility(problem: "Minimize", x: PyTree) -> PyTree:
+    """About the inverse of each entry's curvature, as far as the domains take such weights."""
+    problem, x = stop_gradient((problem, x))
+    g, hessian = jax.linearize(problem.gradient, x)
+    direction = wiggle(problem, x)
+
+    def of_block(domain: Domain, x: Any, g: Any, direction: Any, bend: Any, entries: Any) -> Any:
+        # On a simplex, most of the curvature can lie across the set, where it does not count.
+        expected = trees.vdot(direction, trees.times(entries, direction))
+        share = jnp.clip(ratio_or(1, abs(trees.vdot(direction, bend)), expected), 1e-6, 1)
+        entries = trees.scaled(entries, jnp.where(share < 0.05, share, 1))
+        usual, pull = typical(entries, trees.full_like(x, 1)), _pull(x, domain.reduced(g))
+        usual = jnp.where(usual > 0, usual, jnp.where(pull > 0, pull, 1))
+
+        def inverse(curvature: Array) -> Array:
+            known = (curvature > 0) & (curvature < jnp.inf) & domain.takes_weights
+            return 1 / (jnp.where(known, curvature, usual) + domain.is_curved * pull)
+
+        return jax.tree.map(inverse, entries)
+
+    parts = x, g, direction, hessian(direction), diagonal(hessian, x)
+    return each_block(of_block, problem.domain, *parts)
+
+
+def _pull(x: PyTree, g: PyTree) -> Array:
+    """About `|g| / |x|`. A huge cost on an entry that is zero does not count."""
+    length = trees.norm(x)
+    return ratio_or(0, ratio_or(0, trees.norm(trees.times(x, g)), length), length)

@@ -1,0 +1,1 @@
+"""Frank-Wolfe methods, which need a linear oracle instead of a projection."""

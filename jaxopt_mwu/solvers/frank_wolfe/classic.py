@@ -1,0 +1,97 @@
+"""The Frank-Wolfe method."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from ...core import trees
+from ...core.checks import as_positive, namespace, require
+from ...core.problem import Point
+from ...core.solver import Solver, Stopping
+from ...core.step_size import StepSize, as_step_size, step_size_at
+from ...geometry.domain import blocks, each_block
+from ...problems.certificate import best_response
+from ...problems.minimize import Minimize, require_minimize
+from .line_search import line_search
+
+
+class FrankWolfeState(NamedTuple):
+    x: PyTree
+    gradient: PyTree  # `None` unless a line search has already paid for it
+    count: Array
+
+
+class TextbookSteps(eqx.Module):
+    """The schedule `2 / (t + 1)`, or `t**-power`, for the steps t = 1, 2, ..."""
+
+    power: Any
+
+    def __call__(self, count: Array) -> Array:
+        return 2 / (count + 2) if self.power is None else (count + 1.0) ** -self.power
+
+
+class FrankWolfe(Solver):
+    """`x <- (1 - step_size) x + step_size lmo(gradient)`, on a bounded domain.
+
+    It never projects, and each step adds one vertex, so iterates from zero are sparse or of low
+    rank. For a convex function with an `L`-Lipschitz gradient on a set of diameter `D`, the value
+    after t steps is within `2 L D**2 / (t + 2)` of the minimum, with the line search as with the
+    textbook steps.
+
+    Args:
+        step_size: At most 1, and used as given. By default a line search finds it.
+    """
+
+    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
+
+    def __check_init__(self) -> None:
+        require(self.is_valid(), "`step_size` of FrankWolfe must be at most 1, to stay feasible.")
+
+    @classmethod
+    def textbook(cls, power: Any = None) -> "FrankWolfe":
+        """With the steps `2 / (t + 1)`, or `t**-power` (from 1/2 to 1) if `fn` is not convex."""
+        return cls(TextbookSteps(None if power is None else as_positive("power", power)))
+
+    def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> FrankWolfeState:
+        require_minimize(self, problem)
+        for (domain,) in blocks(problem.domain):
+            if domain.is_bounded() is False:
+                raise ValueError(
+                    f"{type(self).__name__} steps towards the minimum of a linear function, and "
+                    f"that has none on the unbounded {domain.name}. "
+                    "Bound it, or leave the solver out."
+                )
+        gradient = problem.gradient(problem.x0) if self.step_size is None else None
+        return FrankWolfeState(problem.x0, gradient, jnp.int32(0))
+
+    def step(self, problem: Minimize, state: FrankWolfeState) -> FrankWolfeState:
+        x, g, count = state
+        if self.step_size is None:
+            move = trees.sub(vertex_for(problem, g), x)
+            return FrankWolfeState(*line_search(problem, x, g, move), count + 1)
+        size = step_size_at(self.step_size, count, problem.dtype)
+        return FrankWolfeState(
+            towards(x, vertex_for(problem, problem.gradient(x)), size), None, count + 1
+        )
+
+    def point(self, problem: Minimize, state: FrankWolfeState) -> Point:
+        return state.x, None
+
+    def stopping(self, problem: Minimize) -> Stopping:
+        return Stopping(rtol=1e-3, max_steps=500_000)
+
+    def is_valid(self) -> Array:
+        if self.step_size is None or callable(self.step_size):
+            return super().is_valid()
+        size = namespace(self.step_size).asarray(self.step_size)
+        return (size >= 0) & (size <= 1)
+
+
+def vertex_for(problem: Minimize, g: PyTree) -> PyTree:
+    return each_block(best_response, problem.domain, g, problem.regularizers)
+
+
+def towards(x: PyTree, vertex: PyTree, size: ArrayLike) -> PyTree:
+    return trees.add(trees.scaled(x, 1 - size), vertex, size)

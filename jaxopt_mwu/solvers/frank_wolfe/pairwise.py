@@ -1,0 +1,45 @@
+"""Pairwise Frank-Wolfe."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from ...core import trees
+from ...core.problem import Point
+from ...core.solver import Solver, Stopping
+from ...geometry.domain import blocks, each_block, first_least
+from ...geometry.regularizers import has_term
+from ...problems.minimize import Minimize, require_minimize
+from .classic import FrankWolfeState
+from .line_search import line_search
+
+
+class PairwiseFrankWolfe(Solver):
+    """Moves weight from the worst vertex in the iterate to the best one, by a line search.
+
+    It can drop a vertex, which `FrankWolfe` cannot, and so converges linearly for a strongly convex
+    function or a least-squares one. It takes a `Simplex`, an `L1Ball` or a product of those, where
+    the vertices in use can be read off the iterate. A step changes two entries, so start from a
+    sparse point.
+    """
+
+    def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> FrankWolfeState:
+        require_minimize(self, problem)
+        if has_term(problem.regularizers, "l1"):
+            raise ValueError("PairwiseFrankWolfe takes no `L1` regularizer; use `FrankWolfe`.")
+        return FrankWolfeState(problem.x0, problem.gradient(problem.x0), jnp.int32(0))
+
+    def step(self, problem: Minimize, state: FrankWolfeState) -> FrankWolfeState:
+        x, g, count = state
+        offers = [domain.exchange(*parts) for domain, *parts in blocks(problem.domain, x, g)]
+        is_best = first_least(-jnp.stack([difference for _, difference in offers]))
+        moves = (trees.scaled(move, is_best[k]) for k, (move, _) in enumerate(offers))
+        move: Any = each_block(lambda _: next(moves), problem.domain)
+        return FrankWolfeState(*line_search(problem, x, g, move), count + 1)
+
+    def point(self, problem: Minimize, state: FrankWolfeState) -> Point:
+        return state.x, None
+
+    def stopping(self, problem: Minimize) -> Stopping:
+        return Stopping(rtol=1e-5 if problem.dtype == jnp.float32 else 1e-9, max_steps=500_000)

@@ -1,0 +1,147 @@
+"""Accelerated mirror descent with restarts."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from ...core import trees
+from ...core.batching import when
+from ...core.problem import Point
+from ...core.solver import Stopping
+from ...core.step_size import step_size_at
+from ...geometry.spectral import ratio_or
+from ...problems.minimize import Minimize, require_minimize
+from . import tailoring
+from .base import MirrorSolver
+from .geometry import Geometry
+from .search import Probe, attempt, settle
+
+# With momentum, steps on a quadratic are stable up to a strain of 4/3, and fail slowly beyond it.
+_MOST_STRAIN = 1.5
+_MOST_REJECTIONS = 100
+
+
+class AcceleratedState(NamedTuple):
+    current: Probe
+    previous: Probe
+    memory: PyTree
+    step_size: Array
+    is_calibrated: Array  # whether the step size has come near the curvature yet
+    streak: Array  # the steps since the last restart
+    rejections: Array  # in a row
+    restarts: Array
+    count: Array
+
+
+class AcceleratedMirrorDescent(MirrorSolver):
+    """A mirror step from a point ahead of the iterate: the default solver of `Minimize`.
+
+    The k-th step since a restart looks ahead by `k / (k + 2)` of the last move, in the dual
+    coordinates. The gradient there is extrapolated in the same way, which is exact for a quadratic,
+    where this is the accelerated proximal gradient method. So `fn` is only ever evaluated inside
+    the domain, once a step. The momentum restarts when a step turns against it.
+
+    Args:
+        step_size: Used as given. By default it is searched for, and a step that proves too long
+            is taken back.
+        mirror: As for `MirrorDescent`. By default it is fitted to the problem: `Euclidean`, with a
+            weight for each entry if their curvatures differ widely, or `Entropy` on a simplex if
+            the objective is steep at the boundary, as `x ln(x)` is.
+        initial_step_size: Where the search starts.
+    """
+
+    def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> AcceleratedState:
+        require_minimize(self, problem)
+        unfitted = self._geometry(problem, None)
+        if unfitted.own_step_size() is not None:
+            raise ValueError(
+                "`AdaptiveDiagonal` shrinks the steps, which defeats momentum. Use it with "
+                "`MirrorDescent` or `DualAveraging`."
+            )
+        memory = unfitted.first_memory()
+        geometry = self._geometry(problem, memory)
+        first = Probe.at(geometry, geometry.enter(problem.x0))
+        size = self.first_step_size(geometry, first.x, first.gradient)
+        return AcceleratedState(first, first, memory, size, jnp.array(False), *[jnp.int32(0)] * 4)
+
+    def step(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
+        if self.step_size is None and jax.tree.leaves(state.memory):
+            due = tailoring.is_due(problem, state.count)
+            state = when(due, lambda: self._refitted(problem, state), state)
+        geometry, current, size = (
+            self._geometry(problem, state.memory),
+            state.current,
+            state.step_size,
+        )
+        if self.step_size is not None:
+            size = step_size_at(self.step_size, state.count, problem.dtype)
+
+        streak = state.streak.astype(problem.dtype)
+        ahead = _ahead(geometry, current, state.previous, streak / (streak + 2))
+        tried = attempt(geometry, current, ahead, size)
+        accepted = (tried.strain <= _MOST_STRAIN) & ~tried.has_risen | (self.step_size is not None)
+        turned = geometry.pairing(tried.dual_change, trees.sub(tried.end.x, current.x)) < 0
+        # One step that is too long does not discredit the momentum, but a second does.
+        restarts = jnp.where(accepted, turned, (state.rejections > 0) | tried.has_risen)
+        is_calibrated = state.is_calibrated | ~(abs(tried.strain) < 0.05)
+        return AcceleratedState(
+            current=settle(geometry, current, tried, accepted),
+            previous=jax.tree.map(lambda a, b: jnp.where(accepted, a, b), current, state.previous),
+            memory=state.memory,
+            step_size=tried.next_size(size, accepted, jnp.where(is_calibrated, 1.25, 8)),
+            is_calibrated=is_calibrated,
+            streak=jnp.where(restarts, 0, state.streak + accepted),
+            rejections=jnp.where(accepted, 0, state.rejections + 1),
+            restarts=state.restarts + restarts,
+            count=state.count + 1,
+        )
+
+    def point(self, problem: Minimize, state: AcceleratedState) -> Point:
+        return state.current.x, None
+
+    def known_gap(self, problem: Minimize, state: AcceleratedState) -> Array | None:
+        _, x, _, g = state.current
+        return self._geometry(problem, state.memory).gap(x, g, state.step_size)
+
+    def stats(self, state: AcceleratedState) -> dict[str, Any]:
+        return {"restarts": state.restarts, "step_size": state.step_size}
+
+    def stopping(self, problem: Minimize) -> Stopping:
+        rtol = 1e-5 if problem.dtype == jnp.float32 else 1e-9
+        return Stopping(rtol, aim=rtol / 10)
+
+    def drift(self, problem: Minimize, state: AcceleratedState) -> Array | None:
+        """Along a direction of slight curvature, the residual is tiny long before the minimum."""
+        if problem.is_bounded() is True:
+            return None
+        move = trees.norm(trees.sub(state.current.x, state.previous.x))
+        drift = ratio_or(0, state.streak.astype(move.dtype) * move, trees.norm(state.current.x))
+        return jnp.where(problem.is_bounded(), 0, drift)
+
+    def gives_up(self, state: AcceleratedState) -> Array:
+        return state.rejections >= _MOST_REJECTIONS
+
+    def _geometry(self, problem: Minimize, memory: PyTree) -> Geometry:
+        return Geometry(problem, self.mirror, memory, default=tailoring.tailored_mirror)
+
+    def _refitted(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
+        memory, position, changed = tailoring.refit(
+            self._geometry(problem, None), state.memory, state.current
+        )
+        return state._replace(
+            current=state.current._replace(position=position),
+            memory=memory,
+            is_calibrated=state.is_calibrated & ~changed,
+            streak=jnp.where(changed, 0, state.streak),
+        )
+
+
+def _ahead(geometry: Geometry, current: Probe, previous: Probe, momentum: Array) -> Probe:
+    def extrapolated(now: PyTree, before: PyTree) -> PyTree:
+        return trees.add(now, trees.sub(now, before), momentum)
+
+    position = extrapolated(current.position, previous.position)
+    gradient = extrapolated(current.gradient, previous.gradient)
+    return Probe(position, geometry.point(position), current.value, gradient)

@@ -1,0 +1,122 @@
+"""Mirror descent."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from ...core import trees
+from ...core.batching import select
+from ...core.problem import Point
+from ...core.solver import Stopping
+from ...core.step_size import step_size_at
+from ...problems.minimize import Minimize, require_minimize
+from .base import MirrorSolver
+from .geometry import Geometry
+from .iterates import Iterate, Record, as_iterate, first_record
+from .pace import Pace
+from .search import Attempt, Probe, attempt, settle
+
+
+class DescentState(NamedTuple):
+    position: PyTree
+    memory: PyTree
+    record: Record
+    count: Array
+
+
+class SearchState(NamedTuple):
+    current: Probe
+    record: Record
+    step_size: Array
+    is_rough: Array  # whether the gradient has been seen to jump
+    pace: Pace
+    start: PyTree
+
+
+class MirrorDescent(MirrorSolver):
+    """`x <- argmin <g, u> + r(u) + D(u, x) / step_size` over the domain, for the divergence `D`.
+
+    `g` is a gradient or subgradient of `fn`, and `r` the regularizer. If the map is 1-strongly
+    convex and `|g| <= L` in the dual norm, then after T steps the mean and the best iterate are
+    within `D(x*, x0) / (step_size T) + step_size L**2 / 2` of the minimum. If the gradient is
+    `L`-Lipschitz and `step_size <= 1 / L`, the value never rises, and the last iterate is within
+    `D(x*, x0) / (step_size T)`.
+
+    Args:
+        step_size: Used as given. By default it is searched for, at one gradient a step, and a step
+            that proves too long is taken back. Once the gradient is seen to jump, at a kink or
+            between batches, it follows the first bound with `D` and `L` as measured so far.
+        mirror: A mirror map, or a pytree of them for a product of domains. By default `Entropy` on
+            a simplex, `MatrixEntropy` on a spectrahedron, and otherwise `Euclidean`.
+        iterate: `"last"`, `"average"` (weighted by the step sizes) or `"best"`; the last two are
+            over the points at which gradients were taken. By default the last, or the average
+            from the moment at which the search sees the gradient jump.
+        initial_step_size: Where the search starts.
+    """
+
+    iterate: Iterate = eqx.field(default=None, converter=as_iterate, static=True, kw_only=True)
+
+    def init(
+        self, problem: Minimize, key: PRNGKeyArray | None = None
+    ) -> DescentState | SearchState:
+        require_minimize(self, problem)
+        geometry = Geometry(problem, self.mirror)
+        position = geometry.enter(problem.x0)
+        if self.step_size is not None or geometry.own_step_size() is not None:
+            record = first_record(self.iterate, problem.x0)
+            return DescentState(position, geometry.first_memory(), record, jnp.int32(0))
+        first = Probe.at(geometry, position)
+        size = self.first_step_size(geometry, first.x, first.gradient)
+        record = first_record(self.iterate or "average", first.x)
+        return SearchState(first, record, size, jnp.array(False), Pace.first(size), first.x)
+
+    def step(self, problem: Minimize, state: DescentState | SearchState) -> PyTree:
+        geometry = Geometry(problem, self.mirror)
+        if isinstance(state, SearchState):
+            return self._search(geometry, state)
+        size = geometry.own_step_size() if self.step_size is None else self.step_size
+        assert size is not None
+        size = step_size_at(size, state.count, problem.dtype)
+        _, x, value, g = Probe.at(geometry, state.position)
+        memory = geometry.remember(state.memory, g)
+        geometry = Geometry(problem, self.mirror, memory)
+        position = geometry.descend(geometry.dual(state.position), g, size, state.position)
+        return DescentState(position, memory, state.record.add(x, value, size), state.count + 1)
+
+    def _search(self, geometry: Geometry, state: SearchState) -> SearchState:
+        current, size = state.current, state.step_size
+        tried = attempt(geometry, current, current, size)
+        finite = ~jnp.isnan(tried.strain)
+        accepted = jnp.where(state.is_rough, finite, (tried.strain <= 1) & ~tried.has_risen)
+        distance = geometry.divergence(tried.end.x, state.start)
+        moved = state.pace.after(size, tried.spent, tried.felt, distance)
+        pace = select(accepted, moved, state.pace._replace(effort=state.pace.effort * (2 - finite)))
+        is_rough = state.is_rough | _has_jumped(tried, current, pace, size)
+        searched = tried.next_size(size, accepted, growth=2.0)
+        weight = size * accepted * (state.is_rough | (self.iterate is not None))
+        return SearchState(
+            settle(geometry, current, tried, accepted),
+            state.record.add(current.x, current.value, weight),
+            lax.stop_gradient(jnp.where(is_rough, pace.size(searched), searched)),
+            is_rough,
+            pace,
+            state.start,
+        )
+
+    def point(self, problem: Minimize, state: DescentState | SearchState) -> Point:
+        if isinstance(state, SearchState):
+            return state.record.point(state.current.x), None
+        return state.record.point(Geometry(problem, self.mirror).point(state.position)), None
+
+    def stopping(self, problem: Minimize) -> Stopping:
+        return Stopping(1e-2 if self.iterate == "average" else 1e-4, max_steps=200_000)
+
+
+def _has_jumped(tried: Attempt, current: Probe, pace: Pace, size: Array) -> Array:
+    """Whether a step far shorter than the pace met a change of the gradient beyond rounding."""
+    change = trees.largest(trees.sub(tried.end.gradient, current.gradient))
+    is_real = change > 1e-4 * jnp.maximum(pace.effort, trees.largest(current.gradient))
+    return is_real & (size < 1e-4 * pace.size(0 * size)) & ~jnp.isnan(tried.strain)

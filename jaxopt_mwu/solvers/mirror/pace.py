@@ -1,0 +1,37 @@
+"""A step size for gradients that jump: those of a function with kinks, or of random batches."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ...geometry.spectral import ratio_or
+
+
+class Pace(NamedTuple):
+    """The size `sqrt(2 R**2 / sum(|g|**2))`, which minimises the regret bound, with both measured.
+
+    `R**2` is the greatest divergence from the start so far. A gradient counts by the move that it
+    caused, so the part that only pushes against the boundary does not shrink the step, and by its
+    change along the last move, which stops an unstable step before it is taken.
+    """
+
+    reach: Array
+    effort: Array
+
+    @classmethod
+    def first(cls, like: Array) -> "Pace":
+        return cls(jnp.zeros_like(like), jnp.zeros_like(like))
+
+    def after(self, size: Array, spent: Array, felt: Array, divergence: Array) -> "Pace":
+        """Counts a move. `spent` and `felt` are as in `Attempt`."""
+        length = jnp.sqrt(spent)
+        effort = jnp.hypot(self.effort, jnp.hypot(length / size, ratio_or(0, felt, length)))
+        # Early on, rounding can swallow the divergence, which is half of `spent` for a short move.
+        reach = jnp.maximum(self.reach, jnp.where(self.reach > 0, divergence, spent / 2))
+        return lax.stop_gradient(Pace(reach, effort))
+
+    def size(self, otherwise: Array) -> Array:
+        known = (self.reach > 0) & (self.effort > 0)
+        return jnp.where(known, jnp.sqrt(2 * self.reach) / self.effort, otherwise)

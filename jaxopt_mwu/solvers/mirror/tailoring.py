@@ -1,0 +1,138 @@
+"""A mirror map that is fitted to the problem while the solver runs.
+
+It starts as the Euclidean one. An easy problem on a bounded set is solved before the first fit.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from ...core import trees
+from ...core.batching import either, select
+from ...core.derivatives import stop_gradient
+from ...geometry.domain import Domain, blocks, each_block
+from ...geometry.entropy import lifted
+from ...geometry.entropy_maps import Entropy
+from ...geometry.mirror import Block, Euclidean, Mirror
+from ...geometry.regularizers import has_term
+from ...geometry.simplex import Simplex
+from ...problems import curvature
+from ...problems.minimize import Minimize
+from .geometry import Geometry
+from .search import Probe
+
+_FIRST_FIT = 48
+# Curvatures within this factor of the typical one count as equal, since they are only sampled.
+_ALIKE = 3.0
+_WIDEST = 1e12
+
+
+class Fit(NamedTuple):
+    mobility: PyTree
+    is_steep: Array | None
+
+
+class Tailored(Euclidean):
+    def first_memory(self, x: PyTree) -> Fit:
+        return Fit(trees.full_like(x, 1), None)
+
+    def given(self, memory: Fit) -> Mirror:
+        return Euclidean(memory.mobility)
+
+
+class TailoredOnSimplex(Tailored):
+    is_steep: Any = False
+
+    def first_memory(self, x: PyTree) -> Fit:
+        return Fit(trees.full_like(x, 1), jnp.array(False))
+
+    def given(self, memory: Fit) -> Mirror:
+        return TailoredOnSimplex(*memory)
+
+    def exact_terms(self, block: Block) -> tuple[str, ...]:
+        return ()
+
+    def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
+        return self._chosen(lambda m: m.tamed(m.descend(block, dual, g, size, nearby)))
+
+    def point(self, domain: Domain, position: PyTree) -> PyTree:
+        return self._chosen(lambda mirror: mirror.point(domain, position))
+
+    def pairing(self, dual_change: PyTree, move: PyTree) -> Array:
+        return super().pairing(dual_change, move)  # the mobility is 1 where it is steep
+
+    def _chosen(self, fn: Any) -> Any:
+        return either(self.is_steep, lambda: fn(Entropy()), lambda: fn(Euclidean(self.mobility)))
+
+
+def tailored_mirror(block: Block) -> Mirror:
+    if has_term(block.regularizers, "entropy"):
+        return Entropy()
+    if isinstance(block.domain, Simplex):
+        return TailoredOnSimplex()
+    return Tailored() if block.domain.takes_weights else Euclidean()
+
+
+def is_due(problem: Minimize, count: Array) -> Array:
+    """After 48 steps and each time that their number has grown fourfold.
+
+    Where the certificate is a residual, also at the start: that overlooks an entry of slight
+    curvature, unless all entries converge at one rate.
+    """
+    unbounded = jnp.logical_not(problem.is_bounded())
+    return jnp.isin(count, _FIRST_FIT * 4 ** jnp.arange(10)) | ((count == 0) & unbounded)
+
+
+def refit(geometry: Geometry, memory: list[Any], current: Probe) -> tuple[list[Any], PyTree, Array]:
+    """The new memory, the iterate's position under it, and whether it has changed much."""
+    problem, x = stop_gradient((geometry.problem, current.x))
+    entries = curvature.diagonal(jax.linearize(problem.gradient, x)[1], x)
+    usual = curvature.typical(entries, trees.full_like(x, 1))
+    is_steep = _is_steep(problem, x)
+
+    def mobility(entry: Array) -> Array:
+        ratio = jnp.where((entry > 0) & (entry < jnp.inf), usual / entry, 1)
+        return jnp.clip(ratio / jnp.clip(ratio, 1 / _ALIKE, _ALIKE), 1 / _WIDEST, _WIDEST)
+
+    def fitted(mirror: Mirror, _: Block, entries: PyTree) -> Fit | None:
+        if not isinstance(mirror, Tailored):
+            return None
+        weights = jax.tree.map(mobility, entries)
+        if isinstance(mirror, TailoredOnSimplex):
+            return Fit(select(is_steep, trees.full_like(weights, 1), weights), is_steep)
+        return Fit(weights, None)
+
+    new = geometry.each(fitted, entries)
+    fits = iter(zip(memory, new, strict=True))
+
+    def moved(_: Domain, position: PyTree, x: PyTree) -> PyTree:
+        old, fit = next(fits)
+        if fit is None or fit.is_steep is None:
+            return position
+        logs = jax.tree.map(lambda x: jnp.log(lifted(x)), x)
+        return select(fit.is_steep, select(old.is_steep, position, logs), x)
+
+    differs = jax.tree.map(lambda a, b: (a > 2 * b) | (b > 2 * a), memory, new)
+    changed = trees.fold(jnp.logical_or, jnp.any, differs)
+    return new, each_block(moved, problem.domain, current.position, current.x), changed
+
+
+def _is_steep(problem: Minimize, x: PyTree) -> Array:
+    """Whether the gradient changes out of all proportion on leaving a vertex of the simplices."""
+    if not any(isinstance(domain, Simplex) for (domain,) in blocks(problem.domain)):
+        return jnp.array(False)
+
+    def gradient_at(share: Array) -> PyTree:
+        def mixed(domain: Domain, x: PyTree) -> PyTree:
+            if not isinstance(domain, Simplex):
+                return x
+            vertex, centre = domain.lmo(trees.scaled(x, -1)), domain.restore(trees.full_like(x, 1))
+            return trees.add(vertex, trees.sub(centre, vertex), share)
+
+        return problem.gradient(each_block(mixed, problem.domain, x))
+
+    gradients = jax.lax.map(gradient_at, jnp.array([0, 1e-4, 1], problem.dtype))
+    near, far = (trees.largest(jax.tree.map(lambda g, i=i: g[i] - g[0], gradients)) for i in (1, 2))
+    return ~(near <= 0.05 * far) | ~trees.is_finite(gradients)
