@@ -1,1 +1,1 @@
-"""Online learners, and `play` to run one."""
+"""Online learners, the drivers `play` and `vote` that run them, and boosting."""

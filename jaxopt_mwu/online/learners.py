@@ -1,30 +1,19 @@
-"""Learners for prediction with expert advice."""
+"""Hedge and multiplicative weights, which multiply each weight by a factor after each loss."""
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from ..core.checks import (
-    as_count,
-    as_real_array,
-    at_once_if_concrete,
-    float_dtype,
-    is_nonnegative,
-    namespace,
-    require,
-)
-from ..core.compiled import compiled
-from ..core.matrices import as_floats
-from ..core.step_size import StepSize, as_step_size, step_size_at
+from ..core.batching import varying_like
 from ..core.summation import Sum
-from ..geometry.entropy import entropic_step, safe_log, to_log_weights, to_weights
+from ..geometry.entropy import entropic_step, to_log_weights
+from .base import SteppedLearner
+from .regret import excess_losses, first_round, round_numbers, running_sums, spread, surprise
 
 
 class LearnerState(NamedTuple):
@@ -35,97 +24,51 @@ class LearnerState(NamedTuple):
     def of(cls, weights: Array) -> "LearnerState":
         return cls(to_log_weights(weights), jnp.int32(0))
 
+    @classmethod
+    def of_logs(cls, log_weights: Array) -> "LearnerState":
+        return cls(Sum.of(log_weights), jnp.int32(0))
 
-class Learner(eqx.Module):
-    """Keeps a distribution over experts, and multiplies it by a factor after each loss.
+    @property
+    def has_weight(self) -> Array:
+        return self.log_weights.total > -jnp.inf
 
-    Bad concrete input raises `ValueError`. Bad traced input turns the weights to NaN.
-    """
 
-    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
-    refusal: ClassVar[str]
-    ignores_shifts: ClassVar[bool] = False
+class FactorLearner(SteppedLearner):
+    """A learner whose factors depend on the round's losses alone."""
 
-    def init(self, prior: Any, dtype: DTypeLike | None = None) -> LearnerState:
-        """The state before any loss, from a number of experts or their unnormalised weights."""
-        if isinstance(prior, int | np.integer):
-            prior = np.ones(as_count("prior", prior, least=1))
-        prior = as_real_array("prior", prior, ndim=1)
-        xp = namespace(prior)
-        prior = xp.asarray(prior)
-        valid = require(
-            is_nonnegative(prior).all() & (prior > 0).any(),
-            "`prior` must be finite and not negative, with at least one positive weight.",
-        )
-        dtype = dtype or float_dtype(prior.dtype)
-        if xp is np:  # in float64, so that a tiny weight does not become a zero
-            with np.errstate(divide="ignore"):
-                logs = np.log(prior.astype(np.float64)) - np.log(float(prior.max()))
-        else:
-            logs = jnp.where(valid, safe_log(prior.astype(dtype)), jnp.nan)
-        return LearnerState(Sum.of(jnp.asarray(logs, dtype)), jnp.int32(0))
+    @abc.abstractmethod
+    def log_factors(self, losses: Array, step_size: Array, has_weight: Array) -> Array:
+        """The logarithm of each expert's factor, up to a constant for each round."""
 
-    def weights(self, state: LearnerState) -> Array:
-        """The distribution to play next."""
-        return to_weights(state.log_weights)
+    def start(self, log_prior: Array) -> LearnerState:
+        return LearnerState.of_logs(log_prior)
 
-    def update(self, state: LearnerState, loss: Any) -> LearnerState:
-        """The state after seeing one loss for each expert."""
-        loss, experts = as_real_array("loss", loss, ndim=1), state.log_weights.total
-        if loss.shape != experts.shape:
-            raise ValueError(f"`loss` has {len(loss)} entries for {len(experts)} experts.")
-        if self.step_size is None:
-            raise ValueError(
-                "`update` needs a `step_size`, since the best one depends on the number of rounds. "
-                "Give one, or use `play`, which sees all the losses."
-            )
-        with at_once_if_concrete(self, state, loss):
-            state, valid = _checked_advance(self, state, self.as_losses("loss", loss))
-        require(valid, f"`loss` or the step size is out of range. {self.refusal}")
-        return state
+    def logits(self, state: LearnerState) -> Array:
+        return state.log_weights.total
 
-    def as_losses(self, name: str, losses: Any) -> Any:
-        """NumPy's wide types are cast here, since JAX would wrap or round them on the way in."""
-        if not isinstance(losses, np.ndarray) or losses.dtype == np.float32:
-            return losses
-        losses = losses.astype(np.float64)
-        if self.ignores_shifts:
-            least = losses.min(axis=-1, keepdims=True)
-            with np.errstate(invalid="ignore"):  # from bad losses, which are refused later
-                above = losses - least
-            spread = above.max(initial=0, where=np.isfinite(above))
-            # Only a level that would swamp the differences, since the range sets the default step.
-            losses = np.where(np.isfinite(least) & (np.abs(least) > 1000 * spread), above, losses)
-        return as_floats(name, losses)
+    def step(self, state: LearnerState, loss: Array) -> LearnerState:
+        return self.advance(state, loss, self.size_at(state.round, loss.dtype))
 
     def advance(self, state: LearnerState, loss: Array, step_size: Array) -> LearnerState:
-        """The update itself, unchecked. Solvers call this with their own step size."""
-        change = self.log_factors(state, loss, step_size)
+        """`step` for callers that choose their own step size."""
+        change = self.log_factors(loss, step_size, state.has_weight)
         return LearnerState(entropic_step(state.log_weights, change), state.round + 1)
 
-    def vetted(
-        self, state: LearnerState, losses: Array, sizes: Array
-    ) -> tuple[LearnerState, Array]:
-        """Whether the updates that led to `state` were valid, with the state NaN if not."""
-        total, dropped = state.log_weights
-        valid = self.accepts(losses, sizes).all() & is_nonnegative(sizes).all()
-        valid &= jnp.isfinite(total).any()
-        return state._replace(log_weights=Sum(total * jnp.where(valid, 1, jnp.nan), dropped)), valid
+    def all_rounds(self, log_prior: Array, losses: Array) -> tuple[LearnerState, Array]:
+        """Leaves only a running sum in the loop."""
 
-    @abc.abstractmethod
-    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
-        """The logarithm of each expert's factor, up to a constant."""
+        def one_round(log_weights: Sum, change: Array) -> tuple[Sum, Array]:
+            return log_weights.add(change), _centred(log_weights).total
 
-    @abc.abstractmethod
-    def accepts(self, loss: Array, step_size: Array) -> Array:
-        """For each loss, whether the rule is defined there."""
-
-    @abc.abstractmethod
-    def default_step_size(self, losses: Array) -> Array:
-        """The step size that minimises the regret bound for a T x n array of losses."""
+        in_play = round_numbers(losses) <= first_round(losses == jnp.inf)
+        has_weight = in_play & (log_prior[None] > -jnp.inf)
+        changes = self.log_factors(losses, self.sizes(losses), has_weight)
+        start = varying_like(changes[0] > 0, Sum.of(log_prior))
+        end, logits = lax.scan(one_round, start, changes)
+        return LearnerState(_centred(end), jnp.int32(len(losses))), jax.nn.softmax(logits)
 
 
-class Hedge(Learner):
+class Hedge(FactorLearner):
     """Multiplies each weight by `exp(-step_size * loss)`.
 
     Over T rounds with n experts, a uniform prior and losses in an interval of length B, the
@@ -144,20 +87,22 @@ class Hedge(Learner):
         "weight, and needs a step size that is finite and not negative."
     )
 
-    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
-        return jnp.where(loss == jnp.inf, -jnp.inf, -step_size * excess_losses(state, loss))
+    def log_factors(self, losses: Array, step_size: Array, has_weight: Array) -> Array:
+        finite = -step_size * excess_losses(losses, has_weight)
+        return jnp.where(losses == jnp.inf, -jnp.inf, finite)
 
-    def accepts(self, loss: Array, step_size: Array) -> Array:
-        return loss > -jnp.inf
+    def in_range(self, losses: Array, sizes: Array) -> Array:
+        return losses > -jnp.inf
 
     def default_step_size(self, losses: Array) -> Array:
         rounds, experts = losses.shape
-        highest = jnp.max(losses, where=jnp.isfinite(losses), initial=-jnp.inf)
-        length = highest - losses.min()
-        return math.sqrt(8 * math.log(experts) / rounds) / jnp.where(length > 0, length, 1)
+        return hedge_step_size(math.log(experts), rounds, spread(losses.ravel())[0])
+
+    def scaled_bounds(self, log_prior: Array, losses: Array, step_size: Array) -> Array:
+        return surprise(log_prior) + hoeffding_terms(step_size, spread(losses))
 
 
-class MultiplicativeWeights(Learner):
+class MultiplicativeWeights(FactorLearner):
     """Multiplies each weight by `1 - step_size * loss`.
 
     With n experts, a uniform prior, losses in [-1, 1] and `step_size <= 1/2`, the regret against
@@ -176,26 +121,33 @@ class MultiplicativeWeights(Learner):
         "`step_size * loss < 1`. Scale the losses into [-1, 1], or use Hedge."
     )
 
-    def log_factors(self, state: LearnerState, loss: Array, step_size: Array) -> Array:
-        return jnp.log1p(-step_size * loss)
+    def log_factors(self, losses: Array, step_size: Array, has_weight: Array) -> Array:
+        return jnp.log1p(-step_size * losses)
 
-    def accepts(self, loss: Array, step_size: Array) -> Array:
-        return jnp.isfinite(loss) & (step_size * loss < 1)
+    def in_range(self, losses: Array, sizes: Array) -> Array:
+        return jnp.isfinite(losses) & (sizes * losses < 1)
 
     def default_step_size(self, losses: Array) -> Array:
         rounds, experts = losses.shape
         largest = jnp.maximum(1, jnp.abs(losses).max())
         return min(0.5, math.sqrt(math.log(experts) / rounds)) / largest
 
-
-def excess_losses(state: LearnerState, loss: Array) -> Array:
-    """Finite losses less the least among experts with weight, which keeps their digits."""
-    least = jnp.min(jnp.where(state.log_weights.total > -jnp.inf, loss, jnp.inf))
-    return jnp.where(loss == jnp.inf, 0, loss - lax.stop_gradient(least))
+    def scaled_bounds(self, log_prior: Array, losses: Array, step_size: Array) -> Array:
+        scaled = step_size * losses  # the proof needs ln(1 - x) >= -x - x², true up to x = 0.68
+        return surprise(log_prior) + running_sums(jnp.where(scaled <= 0.68, scaled**2, jnp.inf))
 
 
-@compiled
-def _checked_advance(learner: Any, state: LearnerState, loss: Array) -> tuple[LearnerState, Array]:
-    dtype = state.log_weights.total.dtype
-    loss, step_size = loss.astype(dtype), step_size_at(learner.step_size, state.round, dtype)
-    return learner.vetted(learner.advance(state, loss, step_size), loss, step_size)
+def hedge_step_size(nats: Array | float, rounds: int, length: Array) -> Array:
+    """The minimiser of `nats / size + size * rounds * length**2 / 8`."""
+    return (8 * nats / rounds) ** 0.5 / jnp.where(length > 0, length, 1)
+
+
+def hoeffding_terms(step_size: Array, spreads: Array) -> Array:
+    """The running total of what Hoeffding's lemma lets an exponential step lose, in nats."""
+    return running_sums((step_size * spreads) ** 2 / 8)
+
+
+def _centred(log_weights: Sum) -> Sum:
+    """Moves the greatest log-weight to zero, which makes room for the dropped digits."""
+    greatest = lax.stop_gradient(log_weights.total.max())
+    return Sum.of(log_weights.total - greatest).add(log_weights.dropped)
