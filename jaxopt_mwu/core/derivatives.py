@@ -52,15 +52,15 @@ def differentiated_as(recompute: Callable[[], PyTree], known: PyTree) -> PyTree:
 
     Unless it is differentiated, `recompute` is dead code, and the compiler removes it.
     """
-    return _either(jax.lax.stop_gradient(known), recompute())
+    return keep_custom_rules(_either, None)(jax.lax.stop_gradient(known), recompute())
 
 
-@jax.custom_jvp
-def _either(known: PyTree, recomputed: PyTree) -> PyTree:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _either(_: None, known: PyTree, recomputed: PyTree) -> PyTree:
     return known
 
 
 @_either.defjvp
-def _either_jvp(primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
+def _either_jvp(_: None, primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
     known, recomputed = primals
     return with_derivatives_of(recomputed, known), tangents[1]

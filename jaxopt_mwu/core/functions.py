@@ -29,7 +29,9 @@ class Hoisted(eqx.Module):
         traced, static = split_static((fn, examples))
         types = tuple(None if leaf is None else jax.typeof(leaf) for leaf in traced)
         self.fn, self.signature = fn, _signature(traced, static)
-        self.jaxpr, self.captured, self.output = _trace(static, types, jax.config.x64_enabled)
+        self.jaxpr, self.captured, self.output = _trace(
+            static, types, jax.dtypes.canonicalize_dtype(float)
+        )
 
     def __call__(self, *args: Any) -> Any:
         traced, static = split_static((self.fn, args))
@@ -51,7 +53,7 @@ def _signature(traced: list[Any], static: Any) -> Any:
 
 # The same jaxpr object must come back each time, since compiled code is looked up by it.
 @functools.lru_cache(maxsize=512)
-def _trace(static: Any, types: tuple[Any, ...], x64: bool) -> tuple[Any, list[Array], Any]:
+def _trace(static: Any, types: tuple[Any, ...], default_float: Any) -> tuple[Any, list[Array], Any]:
     def call(traced: list[Any]) -> Any:
         fn, args = join_static(traced, static)
         return fn(*args)

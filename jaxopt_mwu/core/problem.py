@@ -1,7 +1,6 @@
 """The problem protocol: a problem knows what an answer is."""
 
 import abc
-import copy
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -11,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from .solution import Solution
 from .status import Status
+from .trees import replaced
 
 Point = tuple[PyTree, PyTree]
 
@@ -100,20 +100,13 @@ class Problem(eqx.Module):
 
     def with_start(self, x: PyTree, y: PyTree) -> Self:
         """The same problem, started from another point."""
-        return self._replaced(x0=x, y0=y)
+        return replaced(self, x0=x, y0=y)
 
     def with_batch(self, batch: PyTree) -> Self:
         """The problem that one step of `run(..., batches=...)` sees."""
         if not hasattr(self, "args"):
             raise TypeError(f"`batches` replaces `args`, and a {type(self).__name__} has none.")
-        return self._replaced(args=batch)
-
-    def _replaced(self, **fields: PyTree) -> Self:
-        # `eqx.tree_at` cannot tell apart two fields that are both `None`.
-        problem = copy.copy(self)
-        for name, value in fields.items():
-            object.__setattr__(problem, name, value)
-        return problem
+        return replaced(self, args=batch)
 
 
 def check_problem(problem: Any) -> None:

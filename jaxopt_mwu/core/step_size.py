@@ -22,4 +22,5 @@ def is_valid_step_size(step_size: StepSize | None) -> Any:
 
 def step_size_at(step_size: StepSize, count: Array, dtype: DTypeLike) -> Array:
     """The size of the step that follows `count` earlier ones."""
+    count = count.astype(int)  # a 32-bit count would make a schedule's division 32-bit too
     return jnp.asarray(step_size(count) if callable(step_size) else step_size, dtype)

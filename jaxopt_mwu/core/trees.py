@@ -1,9 +1,10 @@
 """Pytrees as vectors."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .linear_map import dot
+
+Module = TypeVar("Module")
+
+
+def replaced(module: Module, **fields: Any) -> Module:
+    """A copy with other fields. `eqx.tree_at` cannot tell apart two fields that are `None`."""
+    module = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(module, name, value)
+    return module
 
 
 def add(a: PyTree, b: PyTree, factor: ArrayLike = 1) -> PyTree:

@@ -14,14 +14,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..core.batching import varying_like
 from ..core.derivatives import jvp_in_moving, keep_custom_rules, with_derivatives_of
 from ..core.problem import Point, Problem
 from .defaults import Plan
+from .goal import CLEAR, Accuracy, Goal
 from .implicit import Implicit, implicit_outputs
 from .loop import iterate
+
+_TO_THE_FLOOR = Goal(Accuracy(0.0, floors=CLEAR), aim=Accuracy(0.0, floors=0.1))
 
 
 class Found(NamedTuple):
@@ -31,12 +34,14 @@ class Found(NamedTuple):
         success: Whether the point is certified.
         usable: Whether it has derivatives at all.
         refiner: Its last stage sharpens a certified point first; `None` if that needs no more.
+        looseness: The relative error at which that, and the linear solve, may stop.
     """
 
     point: Point
     success: Array
     usable: Array
     refiner: Plan | None
+    looseness: ArrayLike
     key: PRNGKeyArray | None
     settings: Implicit
     strict: bool
@@ -71,7 +76,8 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
     def exact_fields(data: Problem) -> dict[str, Any]:
         problem = eqx.combine(data, rest)
-        return implicit_outputs(problem, point, found.settings, trusted, found.strict)
+        settings = found.settings.with_default_rtol(problem.dtype, found.looseness)
+        return implicit_outputs(problem, point, settings, trusted, found.strict)
 
     exact, tangent = jvp_in_moving(exact_fields, data, tangents[0])
     tangent = jax.tree.map(lambda t: jnp.where(found.usable, t, 0), tangent)
@@ -84,13 +90,17 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
-    """Solves on to the rounding floor: short of it the active set may be the wrong one."""
+    """Solves on, since at an ordinary tolerance the active set may be the wrong one."""
     if found.refiner is None:
         return found.point, varying_like(found.success, jnp.array(True))
     budget = jnp.where(found.success, found.refiner.refining_steps, 0).astype(jnp.int32)
     problem = problem.with_start(*lax.stop_gradient(found.point))
-    plan = found.refiner
-    best = iterate(problem, plan.stages[-1:], plan.refined, budget, found.key).best
+    stages, goal = found.refiner.stages[-1:], _TO_THE_FLOOR
+    if not found.refiner.refines_to_floor:
+        own, slack = stages[0].solver.stopping(problem), found.looseness
+        aim = Accuracy(jnp.maximum(own.aim or own.rtol, slack))
+        goal = Goal(Accuracy(jnp.maximum(own.rtol, slack)), aim)
+    best = iterate(problem, stages, goal, budget, found.key).best
     return best.point, ~found.success | best.is_clear
 
 

@@ -13,9 +13,6 @@ from ..solvers.mirror.accelerated import AcceleratedMirrorDescent
 from ..solvers.mwu.optimistic import OptimisticMWU
 from ..solvers.newton.path_following import PathFollowing
 from ..solvers.saddle.restarted import RestartedPrimalDual, WindowedPrimalDual
-from .goal import CLEAR, Accuracy, Goal
-
-_TO_THE_FLOOR = Goal(Accuracy(0.0, floors=CLEAR), aim=Accuracy(0.0, floors=0.1))
 
 
 class Stage(NamedTuple):
@@ -32,16 +29,15 @@ class Plan(NamedTuple):
         stages: The last is the most accurate.
         lead: The stage whose default tolerance holds.
         refining_steps: The most steps spent on sharpening a point before it is differentiated.
-        refined: How far that goes.
-        trusts_aim: Whether a solver's aim is tight enough to need none of it.
+        refines_to_floor: Whether that goes on to the rounding floor, which a solver's aim is as
+            good as. Otherwise it ends at the last stage's own aim.
         first_suffices: The first stage nearly always does, so an eager call compiles only that.
     """
 
     stages: tuple[Stage, ...]
     lead: int = 0
     refining_steps: int = 50_000
-    refined: Goal = _TO_THE_FLOOR
-    trusts_aim: bool = True
+    refines_to_floor: bool = True
     first_suffices: bool = False
 
     def stopping(self, problem: Problem) -> Stopping:
@@ -50,15 +46,13 @@ class Plan(NamedTuple):
         return self.stages[self.lead].solver.stopping(problem)._replace(max_steps=budget)
 
 
-_MINIMIZE = (Stage(AcceleratedMirrorDescent()),)
+_MINIMIZE = Plan((Stage(AcceleratedMirrorDescent()),), refines_to_floor=False)
 
 
 def default_plan(problem: Problem) -> Plan | None:
     """`None` for a kind of problem that this package does not know."""
     if isinstance(problem, Minimize):
-        stopping = _MINIMIZE[0].solver.stopping(problem)
-        refined = Goal(Accuracy(stopping.rtol), aim=Accuracy(stopping.aim or 0))
-        return Plan(_MINIMIZE, refined=refined, trusts_aim=False)
+        return _MINIMIZE
     return _game_plan(problem) if isinstance(problem, MatrixGame) else None
 
 

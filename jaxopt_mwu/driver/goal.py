@@ -17,7 +17,7 @@ class Candidate(NamedTuple):
     Attributes:
         error: What the loop is driving down.
         aim: Where that ends, unless it gets stuck within `tolerance` first.
-        resolution: Roughly the least error that the dtype can show.
+        scale: What `rtol` multiplies.
         is_clear: Whether the active constraints are known.
     """
 
@@ -26,9 +26,14 @@ class Candidate(NamedTuple):
     tolerance: Array
     error: Array
     aim: Array
-    resolution: Array
+    scale: Array
     is_clear: Array
     verdict: Status
+
+    @property
+    def resolution(self) -> Array:
+        """Roughly the least error that the dtype can show."""
+        return float(jnp.finfo(self.scale.dtype).eps) * self.scale
 
     @property
     def has_verdict(self) -> Array:
@@ -52,8 +57,7 @@ class Candidate(NamedTuple):
 
     def drifting_by(self, drift: Array) -> "Candidate":
         """Not settled, if the square of the relative drift is above the relative aim."""
-        scale = self.resolution / jnp.finfo(drift.dtype).eps
-        at_least = jnp.where(drift**2 * scale > self.aim, 2 * self.tolerance, 0)
+        at_least = jnp.where(drift**2 * self.scale > self.aim, 2 * self.tolerance, 0)
         return self._replace(error=jnp.maximum(self.error, at_least))
 
     def status(self, valid: Array, diverged: Array) -> Status:
@@ -87,6 +91,7 @@ class Goal(NamedTuple):
         aim = tolerance = self.accepted.level(scale, floor)
         if self.aim is not None:
             aim, error = self.aim.level(scale, floor), jnp.maximum(error, ambiguity)
-        resolution = (jnp.finfo(gap.dtype).eps * scale).astype(gap.dtype)
         is_clear = CLEAR * floor >= ambiguity
-        return Candidate(point, gap, tolerance, error, aim, resolution, is_clear, verdict)
+        return Candidate(
+            point, gap, tolerance, error, aim, jnp.asarray(scale, gap.dtype), is_clear, verdict
+        )

@@ -14,6 +14,7 @@ from ..core.checks import as_count, as_nonnegative
 from ..core.chunks import in_chunks
 from ..core.derivatives import jvp_in_moving, keep_custom_rules
 from ..core.problem import Point, Problem
+from ..core.trees import replaced
 from ..problems.minimize import Minimize
 from .least_squares import least_squares, symmetric_least_squares
 from .tangents import tangent_of_minimum, tangent_of_root
@@ -26,7 +27,8 @@ class Implicit(eqx.Module):
     or zero with `strict=False`.
 
     Args:
-        rtol: The relative residual to reach: 1e-5 in float32 and 1e-11 in float64 by default.
+        rtol: The relative residual to reach: 1e-5 in float32 and 1e-11 in float64 by default. For
+            `Minimize` with a looser tolerance from the caller, it is that one, up to 1e-6.
         max_steps: The budget of the default solver, which is matrix-free and gives the
             least-squares answer where the solution is not unique.
         linear_solver: A Lineax solver to use instead, with its own tolerances. The system is
@@ -43,6 +45,12 @@ class Implicit(eqx.Module):
         if not (linear_solver is None or hasattr(linear_solver, "compute")):
             raise TypeError(f"`linear_solver` must be a Lineax solver; got {linear_solver!r}.")
         self.linear_solver = linear_solver
+
+    def with_default_rtol(self, dtype: Any, at_least: Any) -> "Implicit":
+        if self.rtol is not None:
+            return self
+        rtol = jnp.maximum(1e-5 if dtype == jnp.float32 else 1e-11, at_least).astype(dtype)
+        return replaced(self, rtol=rtol)
 
 
 def implicit_outputs(
@@ -107,8 +115,6 @@ def _linear_solve(
 ) -> tuple[Array, Array]:
     if settings.linear_solver is None:
         rtol, max_steps = settings.rtol, settings.max_steps
-        if rtol is None:
-            rtol = 1e-5 if rhs.dtype == jnp.float32 else 1e-11
         if max_steps is None:
             max_steps = min(1000 + 20 * rhs.size, 50_000)
         solver = symmetric_least_squares if symmetric else least_squares

@@ -20,7 +20,7 @@ from ..core.status import Status
 from ..core.trees import is_finite
 from .answer import Found, differentiable_fields, fields_at
 from .defaults import Plan, Stage, default_plan
-from .goal import Accuracy, Goal
+from .goal import Accuracy, Candidate, Goal
 from .implicit import Implicit
 from .loop import iterate
 from .progress import ProgressBar
@@ -132,7 +132,8 @@ def _solve(
         best.point,
         success,
         usable=success if request.strict else valid & ~verdict,
-        refiner=None if goal.aim is not None and refiner.trusts_aim else refiner,
+        refiner=None if goal.aim is not None and refiner.refines_to_floor else refiner,
+        looseness=0.0 if refiner.refines_to_floor else _looseness(request, best),
         key=request.key,
         settings=request.derivative,
         strict=request.strict,
@@ -166,6 +167,12 @@ def _goal_and_budget(defaults: Stopping, request: _Request) -> tuple[Goal, Array
     aim = None if rtol is not None or defaults.aim is None else Accuracy(defaults.aim, atol)
     goal = Goal(Accuracy(defaults.rtol if rtol is None else rtol, atol), aim)
     return goal, jnp.where(max_steps == _UNSET, defaults.max_steps, max_steps).astype(jnp.int32)
+
+
+def _looseness(request: _Request, best: Candidate) -> Array:
+    """The relative error that derivatives may have, because the caller asked for a rough point."""
+    asked = jnp.fmax(0 if request.rtol is None else request.rtol, request.atol / best.scale)
+    return jnp.minimum(asked, 1e-6).astype(best.scale.dtype)
 
 
 def _warm_started(problem: Problem, point: Point | None) -> Problem:

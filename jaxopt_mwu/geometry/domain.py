@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -16,6 +16,8 @@ from ..core.variables import as_variables, joined
 
 # Feasible to within this share, so that float32 points pass in float64 too.
 SLACK = 2e-5
+
+Method = TypeVar("Method", bound=Callable[..., PyTree])
 
 
 class Domain(eqx.Module):
@@ -93,17 +95,18 @@ class Domain(eqx.Module):
         )
 
 
-def for_users(method: Callable[[Any, PyTree], PyTree]) -> Callable[[Any, Any], PyTree]:
+def for_users(method: Method) -> Method:
     """Lets a method take lists, integers and Equinox modules, checks them, and compiles it."""
     fast = compiled(method)
 
     @functools.wraps(method)
-    def call(domain: Domain, tree: Any) -> PyTree:
+    def call(domain: Domain, *args: Any, **named: Any) -> PyTree:
+        (tree,) = *args, *named.values()
         variables, rest = as_variables("x" if method.__name__ == "project" else "g", tree)
         domain.check(variables)
         return joined(fast(domain, variables), rest)
 
-    return call
+    return cast(Method, call)
 
 
 def is_domain(node: Any) -> bool:

@@ -1,5 +1,6 @@
 """Convex penalties that a solver treats exactly instead of through their gradient."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from ..core.variables import as_arrays, check_broadcasts
 from .balls import L1Ball, L2Ball
 from .boxes import Box, NonNegative
 from .domain import Domain
-from .entropy import lifted
+from .entropy import least_weight, lifted
 from .simplex import Simplex
 
 TERMS = ("l1", "l2", "entropy")
@@ -142,6 +143,26 @@ def prox(
         for fn, first in ((moved, v), (shrunk, mobility))
     )
     return domain.prox(v, mobility, nearby)
+
+
+def with_exact_tails(domain: Domain, regularizers: PyTree, x: PyTree, g: PyTree) -> PyTree:
+    """Gives the tiny weights under an entropy term their right digits, and derivatives.
+
+    They are too small to move anything else, so they follow from the gradient `g` in closed form.
+    """
+    if isinstance(domain, Simplex):
+        g = domain.by_rows(lambda x, g: g - jnp.sum(x * g, -1, keepdims=True), x, g)
+
+    def exact(x: Array, g: Array, r: Regularizer) -> Array:
+        if r.entropy is None:
+            return x
+        slope = g if r.l1 is None else g + r.l1
+        logarithm = jnp.log(lifted(x)) - slope / jnp.where(r.entropy > 0, r.entropy, 1)
+        tail = 0.6 * math.log(least_weight(x))
+        is_tiny = (r.entropy > 0) & (x < math.exp(tail)) & (logarithm < tail)
+        return jnp.where(is_tiny, jnp.exp(jnp.minimum(logarithm, tail)), x)
+
+    return jax.tree.map(exact, x, g, regularizers)
 
 
 def _as_weight(weight: Any) -> Any:

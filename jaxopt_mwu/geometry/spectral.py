@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..core.chunks import in_chunks
-from ..core.derivatives import differentiated_as
+from ..core.derivatives import differentiated_as, keep_custom_rules
 from ..core.linear_map import dot
 
 
@@ -44,14 +44,16 @@ def ratio_or(fallback: Any, top: Array, bottom: Array) -> Array:
 
 def map_eigenvalues(rule: SpectralRule, matrix: Array, *parameters: Array) -> Array:
     """Applies `rule` to the eigenvalues of the symmetric part of each matrix in a stack."""
-    return over_stack(lambda one: _eigen_map(rule, one, parameters), symmetric_part(matrix))
+    guarded = keep_custom_rules(_eigen_map, rule)
+    return over_stack(lambda one: guarded(one, parameters), symmetric_part(matrix))
 
 
 def map_singular_values(rule: SpectralRule, matrix: Array, *parameters: Array) -> Array:
     """Applies `rule`, which must map zero to zero, to each matrix in a stack."""
     if matrix.shape[-2] < matrix.shape[-1]:
         return map_singular_values(rule, matrix.mT, *parameters).mT
-    return over_stack(lambda one: _singular_map(rule, one, parameters), matrix)
+    guarded = keep_custom_rules(_singular_map, rule)
+    return over_stack(lambda one: guarded(one, parameters), matrix)
 
 
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:

@@ -9,14 +9,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from ..core.checks import namespace, require
-from ..core.derivatives import keep_custom_rules
 from ..core.summation import Sum
 from ..geometry.spectral import eigenvalues, matrix_softmax, symmetric_part
 from .base import SteppedLearner
 from .learners import LearnerState, hedge_step_size, hoeffding_terms
 from .regret import Totals, running_sums, spread, surprise
-
-_matrix_softmax = keep_custom_rules(lambda _, logits: matrix_softmax(logits), None)
 
 
 class MatrixMultiplicativeWeights(SteppedLearner):
@@ -42,7 +39,7 @@ class MatrixMultiplicativeWeights(SteppedLearner):
     def weights(self, state: LearnerState, mask: Any = None) -> Array:
         """The density matrix to play next."""
         self.as_mask(mask, ndim=1)
-        return _matrix_softmax(self.logits(state))
+        return matrix_softmax(self.logits(state))
 
     def as_mask(self, mask: Any, ndim: int) -> None:
         require(mask is None, "MatrixMultiplicativeWeights takes no `mask`.")

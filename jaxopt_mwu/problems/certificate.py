@@ -82,7 +82,7 @@ def assess(problem: "Minimize", x: PyTree) -> Assessment:
     eps, direction = trees.eps(x), curvature.wiggle(problem, x)
     (value, g), (_, bend) = jax.jvp(problem.value_and_gradient, (x,), (direction,))
     readings = _readings(problem, x, g, direction, bend)
-    gap, scale, error = (jnp.stack([r[field] for r in readings]).sum() for field in range(3))
+    gap, scale, error = jnp.array([(r.gap, r.scale, r.error) for r in readings]).sum(0)
 
     def floor_for(noise: PyTree) -> Array:
         parts = zip(readings, blocks(problem.domain, noise), strict=True)
@@ -113,7 +113,7 @@ def assess(problem: "Minimize", x: PyTree) -> Assessment:
         scale, floor = (jnp.where(runs_away, 0, a) for a in (scale, floor))
         lost |= runs_away & (trees.largest(x) > float(jnp.finfo(gap.dtype).max) ** 0.4)
     gap, error = (jnp.where(lost, jnp.nan, a) for a in (gap, error))
-    is_clear = error <= (1e-5 if eps > 1e-10 else 1e-6) * scale
+    is_clear = error <= 1e-5 * scale
     return Assessment(gap, scale, floor, error, ambiguity=jnp.where(is_clear, 0, error))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -59,6 +59,7 @@ class Minimize(Problem):
     regularizer: PyTree
     fixed_leaves: PyTree
     outset: certificate.Outset
+    is_batch: bool = eqx.field(default=False, static=True)
     y0: None = None
 
     def __init__(
@@ -170,13 +171,19 @@ class Minimize(Problem):
 
     def polish(self, x: PyTree, y: None) -> Point:
         domain, fixed = stop_gradient((self.domain, x))
-        return with_derivatives_of(x, each_block(lambda d, x: d.restore(x), domain, fixed)), None
+        x = with_derivatives_of(x, each_block(lambda d, x: d.restore(x), domain, fixed))
+        if regularizers.has_term(terms := self.regularizers, "entropy"):
+            x = each_block(regularizers.with_exact_tails, self.domain, terms, x, self.gradient(x))
+        return x, None
 
     def presented(self, x: PyTree) -> PyTree:
         return joined(x, self.fixed_leaves)
 
     def is_valid(self) -> Array:
         return self.outset.valid
+
+    def with_batch(self, batch: PyTree) -> Self:
+        return trees.replaced(self, args=batch, is_batch=True)
 
     def _forward_backward(self, x: PyTree, g: PyTree, mobility: PyTree) -> PyTree:
         return self.prox(trees.sub(x, trees.times(mobility, g)), mobility, x)

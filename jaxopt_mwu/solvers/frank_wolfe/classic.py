@@ -20,7 +20,7 @@ from .line_search import line_search
 class FrankWolfeState(NamedTuple):
     x: PyTree
     gradient: PyTree  # `None` unless a line search has already paid for it
-    count: Array
+    steps: Array
 
 
 class TextbookSteps(eqx.Module):
@@ -41,7 +41,8 @@ class FrankWolfe(Solver):
     textbook steps.
 
     Args:
-        step_size: At most 1, and used as given. By default a line search finds it.
+        step_size: At most 1, and used as given. By default a line search finds it; with `batches`,
+            which that would fit one by one, the default is `2 / (t + 1)`.
     """
 
     step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
@@ -68,13 +69,13 @@ class FrankWolfe(Solver):
 
     def step(self, problem: Minimize, state: FrankWolfeState) -> FrankWolfeState:
         x, g, count = state
-        if self.step_size is None:
+        if self.step_size is None and not problem.is_batch:
             move = trees.sub(vertex_for(problem, g), x)
             return FrankWolfeState(*line_search(problem, x, g, move), count + 1)
-        size = step_size_at(self.step_size, count, problem.dtype)
-        return FrankWolfeState(
-            towards(x, vertex_for(problem, problem.gradient(x)), size), None, count + 1
-        )
+        schedule = TextbookSteps(None) if self.step_size is None else self.step_size
+        size, fresh = step_size_at(schedule, count, problem.dtype), problem.gradient(x)
+        x = towards(x, vertex_for(problem, fresh), size)
+        return FrankWolfeState(x, None if g is None else fresh, count + 1)
 
     def point(self, problem: Minimize, state: FrankWolfeState) -> Point:
         return state.x, None

@@ -27,7 +27,7 @@ class _Bracket(NamedTuple):
     above: _Trial
     gradient: PyTree  # at `below`
     next_length: Array
-    count: Array
+    steps: Array
     done: Array
 
 
@@ -76,7 +76,7 @@ def _search(problem: Minimize, x: PyTree, g: PyTree, move: PyTree) -> tuple[Arra
         secant = length - new.slope * (length - other.length) / (new.slope - other.slope)
         # Halving the exponent finds the tiny steps that an entropy term asks for.
         middle = jnp.where(below.length > 0, jnp.sqrt(below.length * above.length), length / 16)
-        trusted = (below.length < secant) & (secant < above.length) & (bracket.count % 3 < 2)
+        trusted = (below.length < secant) & (secant < above.length) & (bracket.steps % 3 < 2)
 
         width = (above.length - below.length) / trees.eps(x)
         lost = jax.tree.map(lambda move, point: width * abs(move) <= abs(point), move, point)
@@ -86,8 +86,8 @@ def _search(problem: Minimize, x: PyTree, g: PyTree, move: PyTree) -> tuple[Arra
             above,
             select(falls, g, bracket.gradient),
             jnp.where(trusted, secant, middle),
-            bracket.count + 1,
-            done | (bracket.count + 1 >= _MOST_TRIALS),
+            bracket.steps + 1,
+            done | (bracket.steps + 1 >= _MOST_TRIALS),
         )
 
     zero, one = jnp.zeros_like(first), jnp.ones_like(first)

@@ -31,6 +31,8 @@ class PairwiseFrankWolfe(Solver):
         return FrankWolfeState(problem.x0, problem.gradient(problem.x0), jnp.int32(0))
 
     def step(self, problem: Minimize, state: FrankWolfeState) -> FrankWolfeState:
+        if problem.is_batch:
+            raise ValueError("Pairwise steps would fit the `batches` one by one; use `FrankWolfe`.")
         x, g, count = state
         offers = [domain.exchange(*parts) for domain, *parts in blocks(problem.domain, x, g)]
         is_best = first_least(-jnp.stack([difference for _, difference in offers]))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...core import trees
-from ...core.batching import when
+from ...core.batching import select, when
 from ...core.problem import Point
 from ...core.solver import Stopping
 from ...core.step_size import step_size_at
@@ -25,20 +25,21 @@ _MOST_REJECTIONS = 100
 
 class AcceleratedState(NamedTuple):
     current: Probe
+    is_resting: Array
     previous: Probe
     memory: PyTree
     step_size: Array
-    is_calibrated: Array  # whether the step size has come near the curvature yet
+    ceiling: Array  # the value at the last restart, which keeps momentum from climbing a hill
     streak: Array  # the steps since the last restart
     rejections: Array  # in a row
     restarts: Array
-    count: Array
+    steps: Array
 
 
 class AcceleratedMirrorDescent(MirrorSolver):
     """A mirror step from a point ahead of the iterate: the default solver of `Minimize`.
 
-    The k-th step since a restart looks ahead by `k / (k + 2)` of the last move, in the dual
+    The k-th step since a restart looks ahead by `k / (k + 3)` of the last move, in the dual
     coordinates. The gradient there is extrapolated in the same way, which is exact for a quadratic,
     where this is the accelerated proximal gradient method. So `fn` is only ever evaluated inside
     the domain, once a step. The momentum restarts when a step turns against it.
@@ -64,11 +65,18 @@ class AcceleratedMirrorDescent(MirrorSolver):
         geometry = self._geometry(problem, memory)
         first = Probe.at(geometry, geometry.enter(problem.x0))
         size = self.first_step_size(geometry, first.x, first.gradient)
-        return AcceleratedState(first, first, memory, size, jnp.array(False), *[jnp.int32(0)] * 4)
+        return AcceleratedState(
+            first, jnp.array(False), first, memory, size, first.value, *[jnp.int32(0)] * 4
+        )
 
     def step(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
+        if problem.is_batch and self.step_size is None:
+            raise ValueError(
+                "The noise of `batches` would defeat this solver's search and its momentum. Use "
+                "`MirrorDescent` or `DualAveraging`."
+            )
         if self.step_size is None and jax.tree.leaves(state.memory):
-            due = tailoring.is_due(problem, state.count)
+            due = tailoring.is_due(problem, state.steps)
             state = when(due, lambda: self._refitted(problem, state), state)
         geometry, current, size = (
             self._geometry(problem, state.memory),
@@ -76,26 +84,30 @@ class AcceleratedMirrorDescent(MirrorSolver):
             state.step_size,
         )
         if self.step_size is not None:
-            size = step_size_at(self.step_size, state.count, problem.dtype)
+            size = step_size_at(self.step_size, state.steps, problem.dtype)
 
         streak = state.streak.astype(problem.dtype)
-        ahead = _ahead(geometry, current, state.previous, streak / (streak + 2))
-        tried = attempt(geometry, current, ahead, size)
+        ahead = _ahead(geometry, current, state.previous, streak / (streak + 3))
+        ceiling = jnp.where(state.streak == 0, current.value, state.ceiling)
+        tried = attempt(geometry, current, ahead._replace(value=ceiling), size)
         accepted = (tried.strain <= _MOST_STRAIN) & ~tried.has_risen | (self.step_size is not None)
         turned = geometry.pairing(tried.dual_change, trees.sub(tried.end.x, current.x)) < 0
         # One step that is too long does not discredit the momentum, but a second does.
         restarts = jnp.where(accepted, turned, (state.rejections > 0) | tried.has_risen)
-        is_calibrated = state.is_calibrated | ~(abs(tried.strain) < 0.05)
+        if self.step_size is None:
+            end = settle(geometry, current, tried, accepted, state.is_resting)
+        else:
+            end = Probe.at(geometry, tried.end.position), state.is_resting
         return AcceleratedState(
-            current=settle(geometry, current, tried, accepted),
-            previous=jax.tree.map(lambda a, b: jnp.where(accepted, a, b), current, state.previous),
+            *end,
+            previous=select(accepted, current, state.previous),
             memory=state.memory,
-            step_size=tried.next_size(size, accepted, jnp.where(is_calibrated, 1.25, 8)),
-            is_calibrated=is_calibrated,
+            step_size=tried.next_size(size, accepted),
+            ceiling=ceiling,
             streak=jnp.where(restarts, 0, state.streak + accepted),
             rejections=jnp.where(accepted, 0, state.rejections + 1),
             restarts=state.restarts + restarts,
-            count=state.count + 1,
+            steps=state.steps + 1,
         )
 
     def point(self, problem: Minimize, state: AcceleratedState) -> Point:
@@ -133,7 +145,6 @@ class AcceleratedMirrorDescent(MirrorSolver):
         return state._replace(
             current=state.current._replace(position=position),
             memory=memory,
-            is_calibrated=state.is_calibrated & ~changed,
             streak=jnp.where(changed, 0, state.streak),
         )
 

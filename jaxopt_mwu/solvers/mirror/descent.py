@@ -16,7 +16,7 @@ from ...problems.minimize import Minimize, require_minimize
 from .base import MirrorSolver
 from .geometry import Geometry
 from .iterates import Iterate, Record, as_iterate, first_record
-from .pace import Pace
+from .pace import Pace, cautious
 from .search import Attempt, Probe, attempt, settle
 
 
@@ -24,11 +24,12 @@ class DescentState(NamedTuple):
     position: PyTree
     memory: PyTree
     record: Record
-    count: Array
+    steps: Array
 
 
 class SearchState(NamedTuple):
     current: Probe
+    is_resting: Array
     record: Record
     step_size: Array
     is_rough: Array  # whether the gradient has been seen to jump
@@ -47,13 +48,13 @@ class MirrorDescent(MirrorSolver):
 
     Args:
         step_size: Used as given. By default it is searched for, at one gradient a step, and a step
-            that proves too long is taken back. Once the gradient is seen to jump, at a kink or
-            between batches, it follows the first bound with `D` and `L` as measured so far.
+            that proves too long is taken back. With `batches`, or once the gradient is seen to jump
+            at a kink, it follows the first bound with `D` and `L` as measured so far.
         mirror: A mirror map, or a pytree of them for a product of domains. By default `Entropy` on
             a simplex, `MatrixEntropy` on a spectrahedron, and otherwise `Euclidean`.
         iterate: `"last"`, `"average"` (weighted by the step sizes) or `"best"`; the last two are
             over the points at which gradients were taken. By default the last, or the average
-            from the moment at which the search sees the gradient jump.
+            from the moment at which the search gives way to that bound.
         initial_step_size: Where the search starts.
     """
 
@@ -70,8 +71,8 @@ class MirrorDescent(MirrorSolver):
             return DescentState(position, geometry.first_memory(), record, jnp.int32(0))
         first = Probe.at(geometry, position)
         size = self.first_step_size(geometry, first.x, first.gradient)
-        record = first_record(self.iterate or "average", first.x)
-        return SearchState(first, record, size, jnp.array(False), Pace.first(size), first.x)
+        record, no = first_record(self.iterate or "average", first.x), jnp.array(False)
+        return SearchState(first, no, record, size, no, Pace.first(size), first.x)
 
     def step(self, problem: Minimize, state: DescentState | SearchState) -> PyTree:
         geometry = Geometry(problem, self.mirror)
@@ -79,15 +80,19 @@ class MirrorDescent(MirrorSolver):
             return self._search(geometry, state)
         size = geometry.own_step_size() if self.step_size is None else self.step_size
         assert size is not None
-        size = step_size_at(size, state.count, problem.dtype)
+        size = step_size_at(size, state.steps, problem.dtype)
         _, x, value, g = Probe.at(geometry, state.position)
         memory = geometry.remember(state.memory, g)
         geometry = Geometry(problem, self.mirror, memory)
         position = geometry.descend(geometry.dual(state.position), g, size, state.position)
-        return DescentState(position, memory, state.record.add(x, value, size), state.count + 1)
+        return DescentState(position, memory, state.record.add(x, value, size), state.steps + 1)
 
     def _search(self, geometry: Geometry, state: SearchState) -> SearchState:
         current, size = state.current, state.step_size
+        if geometry.problem.is_batch:
+            if self.initial_step_size is None:
+                size = jnp.where(state.is_rough, size, cautious(size, current))
+            state = state._replace(is_rough=jnp.array(True))
         tried = attempt(geometry, current, current, size)
         finite = ~jnp.isnan(tried.strain)
         accepted = jnp.where(state.is_rough, finite, (tried.strain <= 1) & ~tried.has_risen)
@@ -95,10 +100,10 @@ class MirrorDescent(MirrorSolver):
         moved = state.pace.after(size, tried.spent, tried.felt, distance)
         pace = select(accepted, moved, state.pace._replace(effort=state.pace.effort * (2 - finite)))
         is_rough = state.is_rough | _has_jumped(tried, current, pace, size)
-        searched = tried.next_size(size, accepted, growth=2.0)
+        searched = tried.next_size(size, accepted)
         weight = size * accepted * (state.is_rough | (self.iterate is not None))
         return SearchState(
-            settle(geometry, current, tried, accepted),
+            *settle(geometry, current, tried, accepted, state.is_resting),
             state.record.add(current.x, current.value, weight),
             lax.stop_gradient(jnp.where(is_rough, pace.size(searched), searched)),
             is_rough,

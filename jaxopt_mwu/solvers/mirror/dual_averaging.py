@@ -15,7 +15,7 @@ from ...problems.minimize import Minimize, require_minimize
 from .base import MirrorSolver
 from .geometry import Geometry
 from .iterates import Iterate, Record, as_iterate, first_record
-from .pace import Pace
+from .pace import Pace, cautious
 from .search import Probe
 
 
@@ -33,7 +33,7 @@ class DualAveragingState(NamedTuple):
     gradient_sum: PyTree
     memory: PyTree
     record: Record
-    count: Array
+    steps: Array
     tuning: Tuning | None
 
 
@@ -63,8 +63,7 @@ class DualAveraging(MirrorSolver):
         if self.step_size is None and geometry.own_step_size() is None:
             first = lax.stop_gradient(Probe.at(geometry, start))
             size = self.first_step_size(geometry, first.x, first.gradient)
-            # The pace grows quickly from a short first step, but never forgets a long one.
-            size = size / 100 if self.initial_step_size is None else size
+            size = cautious(size, first) if self.initial_step_size is None else size
             tuning = Tuning(size, first, Pace.first(size))
         memory, record = geometry.first_memory(), first_record(self.iterate, problem.x0)
         nothing = trees.full_like(problem.x0, 0)
@@ -79,18 +78,18 @@ class DualAveraging(MirrorSolver):
         else:
             size = geometry.own_step_size() if self.step_size is None else self.step_size
             assert size is not None
-            size = step_size_at(size, state.count, problem.dtype)
+            size = step_size_at(size, state.steps, problem.dtype)
         total = problem.reduced(trees.add(state.gradient_sum, here.gradient))
         memory = geometry.remember(state.memory, here.gradient)
         geometry = Geometry(problem, self.mirror, memory)
         # A step k times as long on the mean gradient gives the regularizer its weight.
-        k = 1 if problem.regularizer is None else (state.count + 2).astype(problem.dtype)
+        k = 1 if problem.regularizer is None else (state.steps + 2).astype(problem.dtype)
         position = geometry.descend(
             geometry.dual(state.start), trees.scaled(total, 1 / k), k * size, state.position
         )
         record = state.record.add(here.x, here.value, 1.0)
         return DualAveragingState(
-            position, state.start, total, memory, record, state.count + 1, tuning
+            position, state.start, total, memory, record, state.steps + 1, tuning
         )
 
     def point(self, problem: Minimize, state: DualAveragingState) -> Point:

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from ...core import trees
 from ...geometry.spectral import ratio_or
+from .search import Probe
 
 
 class Pace(NamedTuple):
@@ -35,3 +37,13 @@ class Pace(NamedTuple):
     def size(self, otherwise: Array) -> Array:
         known = (self.reach > 0) & (self.effort > 0)
         return jnp.where(known, jnp.sqrt(2 * self.reach) / self.effort, otherwise)
+
+
+def cautious(size: Array, start: Probe) -> Array:
+    """A first step for the pace, which soon outgrows a short one but never forgets a long one.
+
+    Polyak's step for a minimum of zero gives a second opinion on the problem's scale.
+    """
+    slope = trees.norm(start.gradient)
+    polyak = abs(start.value) / slope / slope
+    return lax.stop_gradient(jnp.where(polyak > 0, jnp.clip(polyak, 1e-9 * size, size), size) / 30)

@@ -6,10 +6,9 @@ step. Each attempt costs one gradient, which is the next step's if the attempt i
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
 from ...core import trees
 from ...core.batching import select
@@ -17,7 +16,7 @@ from ...core.derivatives import differentiated_as
 from ...geometry.spectral import ratio_or
 from .geometry import Geometry
 
-_AIM = 0.85
+_AIMED_STRAIN, _MOST_GROWTH = 0.65, 8.0
 
 
 class Probe(NamedTuple):
@@ -42,7 +41,8 @@ class Attempt(NamedTuple):
         felt: The change of the gradient along it.
         strain: The step size times the curvature, `size * felt / spent`. Up to 1, a convex function
             has certainly fallen. It is NaN if the function is not finite at the end.
-        has_risen: Whether the value rose by far more than rounding, as over a hill.
+        share: Its length beside that of the point.
+        has_risen: Whether the value is above the origin's by far more than rounding.
     """
 
     end: Probe
@@ -50,36 +50,49 @@ class Attempt(NamedTuple):
     spent: Array
     felt: Array
     strain: Array
+    share: Array
     has_risen: Array
 
-    def next_size(self, size: Array, accepted: Array, growth: ArrayLike) -> Array:
-        fitting = _AIM / jnp.maximum(self.strain, 1e-9)
+    def next_size(self, size: Array, accepted: Array) -> Array:
+        """It shrinks to fit at once, and grows only half the way, as the next move may differ."""
+        fitting = _AIMED_STRAIN / jnp.maximum(self.strain, 1e-9)
         shrunk = jnp.where(self.strain > 1, jnp.clip(fitting, 0.01, 0.5), 0.25)
-        return jnp.minimum(size * jnp.where(accepted, jnp.minimum(fitting, growth), shrunk), 1e30)
+        grown = jnp.minimum(fitting, jnp.minimum(jnp.sqrt(fitting), _MOST_GROWTH))
+        return jnp.minimum(size * jnp.where(accepted, grown, shrunk), 1e30)
 
 
 def attempt(geometry: Geometry, current: Probe, origin: Probe, size: Array) -> Attempt:
-    """Steps from `origin`: the current iterate, or a point ahead of it."""
+    """Steps from `origin`: the current iterate, or a point ahead of it with a value to beat."""
     dual = geometry.dual(origin.position)
     position = geometry.tamed(geometry.descend(dual, origin.gradient, size, current.position))
     end = lax.stop_gradient(Probe.at(geometry, lax.stop_gradient(position)))
-    origin, dual, current = lax.stop_gradient((origin, dual, current))
+    origin, dual = lax.stop_gradient((origin, dual))
     dual_change, move = trees.sub(geometry.dual(end.position), dual), trees.sub(end.x, origin.x)
     spent = abs(geometry.pairing(dual_change, move))
     felt = trees.vdot(trees.sub(end.gradient, origin.gradient), move)
     strain = jnp.where(jnp.isfinite(felt + end.value), ratio_or(0, size * felt, spent), jnp.nan)
-    noise = trees.eps(move) ** 0.5 * (abs(current.value) + geometry.pairing(end.x, end.x) / size)
-    measures = lax.stop_gradient((dual_change, spent, felt, strain))
-    return Attempt(end._replace(position=position), *measures, end.value - current.value > noise)
+    extent = geometry.pairing(end.x, end.x)
+    share = jnp.sqrt(geometry.pairing(move, move) / extent)
+    noise = trees.eps(move) ** 0.5 * (abs(origin.value) + extent / size)
+    measures = lax.stop_gradient((dual_change, spent, felt, strain, share))
+    return Attempt(end._replace(position=position), *measures, end.value - origin.value > noise)
 
 
-def settle(geometry: Geometry, current: Probe, tried: Attempt, accepted: Array) -> Probe:
-    """The next iterate. Its derivative never passes through a rejected point, which may be NaN."""
+def settle(
+    geometry: Geometry, current: Probe, tried: Attempt, accepted: Array, was_resting: Array
+) -> tuple[Probe, Array]:
+    """The next iterate, and whether it has come to rest.
+
+    At rest the search sees only rounding, and its steps would blow a derivative up, so that stays
+    as it is. Nor does a derivative pass through a rejected point, which may be NaN.
+    """
+    eps = trees.eps(current.x)
+    is_resting = jnp.where(
+        accepted, ~(tried.share > jnp.where(was_resting, eps**0.5, 8 * eps)), was_resting
+    )
 
     def again() -> Probe:
-        # A step that changes nothing is not held to any size, and would blow derivatives up.
-        same = jax.tree.map(jnp.equal, tried.end.position, current.position)
-        moved = accepted & ~trees.fold(jnp.logical_and, jnp.all, same)
-        return Probe.at(geometry, select(moved, tried.end.position, current.position))
+        moves = accepted & ~is_resting
+        return Probe.at(geometry, select(moves, tried.end.position, current.position))
 
-    return differentiated_as(again, select(accepted, tried.end, current))
+    return differentiated_as(again, select(accepted, tried.end, current)), is_resting

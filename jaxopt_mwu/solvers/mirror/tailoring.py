@@ -43,6 +43,8 @@ class Tailored(Euclidean):
 
 
 class TailoredOnSimplex(Tailored):
+    """Where it `is_steep` it is `Entropy`, and its mobility is 1."""
+
     is_steep: Any = False
 
     def first_memory(self, x: PyTree) -> Fit:
@@ -59,9 +61,6 @@ class TailoredOnSimplex(Tailored):
 
     def point(self, domain: Domain, position: PyTree) -> PyTree:
         return self._chosen(lambda mirror: mirror.point(domain, position))
-
-    def pairing(self, dual_change: PyTree, move: PyTree) -> Array:
-        return super().pairing(dual_change, move)  # the mobility is 1 where it is steep
 
     def _chosen(self, fn: Any) -> Any:
         return either(self.is_steep, lambda: fn(Entropy()), lambda: fn(Euclidean(self.mobility)))
