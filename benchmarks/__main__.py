@@ -5,9 +5,10 @@ import json
 import os
 from pathlib import Path
 
-from . import report
+from . import games, minimize, report, steps
 from .measure import in_fresh_process
-from .workloads import WORKLOADS
+
+WORKLOADS = {w.__name__: w for module in (games, minimize, steps) for w in module.WORKLOADS}
 
 
 def main():

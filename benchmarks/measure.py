@@ -1,5 +1,7 @@
 """Timing, and accuracy checks that use nothing from the package."""
 
+import functools
+import importlib.util
 import multiprocessing
 import time
 from collections.abc import Callable
@@ -17,6 +19,20 @@ class Contender(NamedTuple):
     call: Callable
     settings: str = ""
     repeats: int = 5
+
+
+def needs(name, *modules):
+    """Makes a peer's builder return just its name when it is not installed."""
+
+    def decorate(build):
+        @functools.wraps(build)
+        def checked(*args, **kwargs):
+            installed = all(map(importlib.util.find_spec, modules))
+            return Contender(name, *build(*args, **kwargs)) if installed else name
+
+        return checked
+
+    return decorate
 
 
 def in_fresh_process(fn, *args):

@@ -11,6 +11,7 @@ import jax
 from .measure import OURS
 
 _PACKAGES = ["jaxopt_mwu", "jax", "mpax", "highspy", "ortools", "cvxpylayers", "moreau"]
+_PACKAGES += ["jaxopt", "scikit-learn"]
 
 
 def machine():
@@ -33,7 +34,7 @@ def table(results):
         ", ".join(f"{key} {value}" for key, value in results["machine"].items())
         + f", seed {results['seed']}",
         "",
-        "| workload | case | solver | time (ms) | ratio | gap | notes |",
+        "| workload | case | solver | time (ms) | ratio | error | notes |",
         "|---|---|---|--:|--:|--:|---|",
     ]
     for r in results["rows"]:

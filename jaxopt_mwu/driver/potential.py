@@ -53,7 +53,7 @@ class MirrorMap(Mirror):
         return self.potential(u) - self.potential(x) - trees.vdot(self.to_dual(x), trees.sub(u, x))
 
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
-        theta = trees.add(dual, g, -size)
+        theta = trees.add(dual, block.domain.reduced(g), -size)
         if isinstance(block.domain, Reals) and not jax.tree.leaves(block.regularizers):
             return self.to_primal(theta, nearby)
         return self._nearest(theta, nearby, block.domain, trees.scaled(block.regularizers, size))

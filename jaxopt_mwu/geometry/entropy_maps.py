@@ -1,6 +1,7 @@
 """The entropy mirror maps, for weights and for density matrices. Positions are logarithms."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,14 @@ from .spectral import SpectralRule, map_eigenvalues, matrix_log, matrix_softmax,
 
 # A weight of zero could never grow, so those of a start get this much between them.
 _REVIVED = 1e-4
+_SHORT = 1024
+
+
+class Logarithms(NamedTuple):
+    """Log-weights plus `peaks`, the greatest of each row. A step takes those out for free."""
+
+    values: PyTree
+    peaks: PyTree
 
 
 class Entropy(Mirror):
@@ -52,12 +61,10 @@ class Entropy(Mirror):
                 return theta
             return (theta - size * r.entropy) / (1 + size * r.entropy)
 
-        theta = jax.tree.map(moved, dual, g, block.regularizers)
-        if isinstance(block.domain, Simplex):
-            return block.domain.by_rows(
-                lambda t: t - lax.stop_gradient(t).max(-1)[..., None], theta
-            )
-        return theta
+        # On a long vector this pass would double the time, to save an error like that in `g`.
+        if trees.size(g) <= _SHORT:
+            g = block.domain.reduced(g)
+        return _position(block.domain, jax.tree.map(moved, dual, g, block.regularizers))
 
     def check(self, domain: Domain) -> None:
         if not isinstance(domain, Simplex | NonNegative):
@@ -73,18 +80,20 @@ class Entropy(Mirror):
             () if joint and not isinstance(block.regularizers, Regularizer) else ("l1", "entropy")
         )
 
-    def enter(self, domain: Domain, x: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: jnp.log(jnp.where(x > 0, x, _REVIVED / x.size)), x)
+    def enter(self, domain: Domain, x: PyTree) -> Logarithms:
+        revived = jax.tree.map(lambda x: jnp.where(x > 0, x, _REVIVED / x.size), x)
+        return _position(domain, self.to_dual(revived))
 
-    def point(self, domain: Domain, position: PyTree) -> PyTree:
-        weights = self.to_primal(position)
-        if isinstance(domain, Simplex):  # the greatest is near 1, so this cannot overflow
-            return domain.by_rows(lambda w: w * (1 / w.sum(-1, keepdims=True)), weights)
-        return weights
+    def point(self, domain: Domain, position: Logarithms) -> PyTree:
+        return weights_of(domain, self.dual(position))
 
-    def tamed(self, position: PyTree) -> PyTree:
+    def dual(self, position: Logarithms) -> PyTree:
+        return trees.sub(*position)
+
+    def tamed(self, position: Logarithms) -> Logarithms:
         underflow = math.log(jnp.finfo(trees.dtype(position)).tiny)
-        return jax.tree.map(lambda theta: jnp.maximum(theta, 1.1 * underflow), position)
+        logs = jax.tree.map(lambda theta: jnp.maximum(theta, 1.1 * underflow), self.dual(position))
+        return Logarithms(logs, trees.full_like(position.peaks, 0))
 
     def stride(self, domain: Domain, x: PyTree) -> ArrayLike:
         return 1.0
@@ -107,7 +116,7 @@ class MatrixEntropy(Mirror):
         return trees.vdot(u, trees.sub(self.to_dual(u), self.to_dual(x)))
 
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
-        theta = trees.add(dual, g, -size)
+        theta = trees.add(dual, block.domain.reduced(g), -size)
         return trees.scaled(block.domain.reduced(trees.scaled(theta, -1)), -1)
 
     def check(self, domain: Domain) -> None:
@@ -130,6 +139,19 @@ class MatrixEntropy(Mirror):
 
     def stride(self, domain: Domain, x: PyTree) -> ArrayLike:
         return 1.0
+
+
+def weights_of(domain: Domain, logs: PyTree) -> PyTree:
+    weights = jax.tree.map(jnp.exp, logs)
+    if not isinstance(domain, Simplex):
+        return weights
+    return jax.tree.map(lambda w, total: w * (1 / total), weights, domain.per_row(jnp.sum, weights))
+
+
+def _position(domain: Domain, logs: PyTree) -> Logarithms:
+    if isinstance(domain, Simplex):
+        return Logarithms(logs, domain.per_row(jnp.max, lax.stop_gradient(logs)))
+    return Logarithms(logs, jax.tree.map(lambda leaf: jnp.zeros((), leaf.dtype), logs))
 
 
 def _log_beside(u: Array, x: Array) -> Array:

@@ -75,12 +75,14 @@ class Spectrahedron(Domain):
 
         return trees.fold(jnp.logical_and, fits, x)
 
-    def reduced(self, g: PyTree) -> PyTree:
+    def level(self, g: PyTree) -> PyTree:
         def one(g: Array) -> Array:
-            level = lax.stop_gradient(jnp.diagonal(g, 0, -2, -1)).min(-1)[..., None, None]
-            return symmetric_part(g) - level * _identity_like(g)
+            return jnp.diagonal(g, 0, -2, -1).min(-1)[..., None, None] * _identity_like(g)
 
         return jax.tree.map(one, g)
+
+    def reduced(self, g: PyTree) -> PyTree:
+        return jax.tree.map(symmetric_part, super().reduced(g))
 
     def width(self) -> ArrayLike:
         return 1.0

@@ -118,7 +118,8 @@ class Euclidean(Mirror):
             mobility = jax.tree.map(lambda _: size, dual)
         else:
             mobility = trees.scaled(self.mobility, size)
-        return prox(*block, trees.sub(dual, trees.times(mobility, g)), mobility, nearby)
+        move = trees.times(mobility, block.domain.reduced(g))
+        return prox(*block, trees.sub(dual, move), mobility, nearby)
 
     def check(self, domain: Domain) -> None:
         if self.mobility is not None:

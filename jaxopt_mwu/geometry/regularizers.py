@@ -151,7 +151,7 @@ def with_exact_tails(domain: Domain, regularizers: PyTree, x: PyTree, g: PyTree)
     They are too small to move anything else, so they follow from the gradient `g` in closed form.
     """
     if isinstance(domain, Simplex):
-        g = domain.by_rows(lambda x, g: g - jnp.sum(x * g, -1, keepdims=True), x, g)
+        g = domain.centred(g, x)
 
     def exact(x: Array, g: Array, r: Regularizer) -> Array:
         if r.entropy is None:

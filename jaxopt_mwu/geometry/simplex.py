@@ -35,24 +35,26 @@ class Simplex(Domain):
 
     @for_users
     def project(self, x: PyTree) -> PyTree:
-        ones = trees.full_like(x, 1)
-        return self.prox(trees.scaled(self.reduced(trees.scaled(x, -1)), -1), ones, ones)
+        ones, peaks = trees.full_like(x, 1), self.per_row(jnp.max, lax.stop_gradient(x))
+        return self.prox(trees.sub(x, peaks), ones, ones)
 
     @for_users
     def lmo(self, g: PyTree) -> PyTree:
-        return self.by_rows(lambda g: first_least(g).astype(g.dtype), g)
+        return self._by_rows(lambda g: first_least(g).astype(g.dtype), g)
 
-    def by_rows(self, fn: Callable[..., Array], *values: PyTree) -> PyTree:
-        """Applies `fn`, which works along the last axis, to each distribution."""
-        if (axis := self.axis) is None:
-            flats, unravels = zip(*map(ravel_pytree, values), strict=True)
-            return unravels[0](fn(*flats))
-        return jax.tree.map(
-            lambda *leaves: jnp.moveaxis(
-                fn(*(jnp.moveaxis(a, axis, -1) for a in leaves)), -1, axis
-            ),
-            *values,
-        )
+    def per_row(self, reduce: Callable[..., Array], x: PyTree) -> PyTree:
+        """The sum, least or greatest entry of each distribution, shaped to broadcast to `x`."""
+        if self.axis is not None:
+            return jax.tree.map(lambda leaf: reduce(leaf, self.axis, keepdims=True), x)
+        whole = reduce(jnp.stack([reduce(leaf) for leaf in jax.tree.leaves(x) if leaf.size]))
+        return jax.tree.map(lambda _: whole, x)
+
+    def normalized(self, weights: PyTree) -> PyTree:
+        return jax.tree.map(jnp.divide, weights, self.per_row(jnp.sum, weights))
+
+    def centred(self, values: PyTree, x: PyTree) -> PyTree:
+        """`values` less their mean under `x`."""
+        return trees.sub(values, self.per_row(jnp.sum, trees.times(x, values)))
 
     def check(self, x: PyTree) -> None:
         for leaf in jax.tree.leaves(x) if self.axis is not None else ():
@@ -65,25 +67,25 @@ class Simplex(Domain):
     def prox(self, v: PyTree, mobility: PyTree, nearby: PyTree) -> PyTree:
         rows = jnp.vectorize(project_simplex, signature="(n),(n),(n)->(n)")
         mobility = jax.tree.map(lambda m, leaf: jnp.broadcast_to(m, leaf.shape), mobility, v)
-        return self.by_rows(lambda *parts: _normalized(rows(*parts)), v, mobility, nearby)
+        return self.normalized(self._by_rows(rows, v, mobility, nearby))
 
     def restore(self, x: PyTree) -> PyTree:
-        return self.by_rows(lambda x: _normalized(jnp.where(x < 0, 0, x)), x)
+        return self.normalized(jax.tree.map(lambda x: jnp.where(x < 0, 0, x), x))
 
     def contains(self, x: PyTree) -> Array:
-        def fits(x: Array) -> Array:
-            return ((x >= 0) & (abs(x.sum(-1, keepdims=True) - 1) <= SLACK)).astype(x.dtype)
+        def fits(x: Array, total: Array) -> Array:
+            return (x >= 0).all() & (abs(total - 1) <= SLACK).all()
 
-        return trees.fold(jnp.logical_and, jnp.all, self.by_rows(fits, x))
+        return trees.fold(jnp.logical_and, fits, x, self.per_row(jnp.sum, x))
 
-    def reduced(self, g: PyTree) -> PyTree:
-        return self.by_rows(lambda g: g - lax.stop_gradient(g).min(-1, keepdims=True), g)
+    def level(self, g: PyTree) -> PyTree:
+        return self.per_row(jnp.min, g)
 
     def width(self) -> ArrayLike:
         return 1.0
 
     def wiggle(self, x: PyTree, signs: PyTree) -> PyTree:
-        return self.by_rows(lambda x, s: x * (s - jnp.sum(x * s, -1, keepdims=True)), x, signs)
+        return trees.times(x, self.centred(signs, x))
 
     def margin(self, g: PyTree, best: PyTree) -> Array:
         others = jax.tree.map(lambda g, b: jnp.where(b > 0, jnp.inf, g), self.reduced(g), best)
@@ -94,12 +96,20 @@ class Simplex(Domain):
         flat, unravel = ravel_pytree(held)
         worst = unravel(first_least(-flat).astype(flat.dtype))
         taken = trees.times(worst, x)
-        given = self.by_rows(lambda t, best: best * t.sum(-1, keepdims=True), taken, self.lmo(g))
+        given = trees.times(self.lmo(g), self.per_row(jnp.sum, taken))
         return trees.sub(given, taken), flat.max()
 
-
-def _normalized(weights: Array) -> Array:
-    return weights / weights.sum(-1, keepdims=True)
+    def _by_rows(self, fn: Callable[..., Array], *values: PyTree) -> PyTree:
+        """Applies `fn`, which works along the last axis, to each distribution."""
+        if (axis := self.axis) is None:
+            flats, unravels = zip(*map(ravel_pytree, values), strict=True)
+            return unravels[0](fn(*flats))
+        return jax.tree.map(
+            lambda *leaves: jnp.moveaxis(
+                fn(*(jnp.moveaxis(a, axis, -1) for a in leaves)), -1, axis
+            ),
+            *values,
+        )
 
 
 @jax.custom_jvp

@@ -11,6 +11,7 @@ from ...core import trees
 from ...core.problem import Point
 from ...core.solver import Stopping
 from ...core.step_size import step_size_at
+from ...geometry.domain import each_block
 from ...problems.minimize import Minimize, require_minimize
 from .base import MirrorSolver
 from .geometry import Geometry
@@ -31,6 +32,7 @@ class DualAveragingState(NamedTuple):
     position: PyTree
     start: PyTree
     gradient_sum: PyTree
+    level: PyTree  # the part of it that has no effect, and would only cost digits
     memory: PyTree
     record: Record
     steps: Array
@@ -67,7 +69,9 @@ class DualAveraging(MirrorSolver):
             tuning = Tuning(size, first, Pace.first(size))
         memory, record = geometry.first_memory(), first_record(self.iterate, problem.x0)
         nothing = trees.full_like(problem.x0, 0)
-        return DualAveragingState(start, start, nothing, memory, record, jnp.int32(0), tuning)
+        return DualAveragingState(
+            start, start, nothing, _level(problem, nothing), memory, record, jnp.int32(0), tuning
+        )
 
     def step(self, problem: Minimize, state: DualAveragingState) -> DualAveragingState:
         geometry, tuning = Geometry(problem, self.mirror), state.tuning
@@ -79,7 +83,7 @@ class DualAveraging(MirrorSolver):
             size = geometry.own_step_size() if self.step_size is None else self.step_size
             assert size is not None
             size = step_size_at(size, state.steps, problem.dtype)
-        total = problem.reduced(trees.add(state.gradient_sum, here.gradient))
+        total = trees.add(trees.sub(state.gradient_sum, state.level), here.gradient)
         memory = geometry.remember(state.memory, here.gradient)
         geometry = Geometry(problem, self.mirror, memory)
         # A step k times as long on the mean gradient gives the regularizer its weight.
@@ -89,7 +93,14 @@ class DualAveraging(MirrorSolver):
         )
         record = state.record.add(here.x, here.value, 1.0)
         return DualAveragingState(
-            position, state.start, total, memory, record, state.steps + 1, tuning
+            position,
+            state.start,
+            total,
+            _level(problem, total),
+            memory,
+            record,
+            state.steps + 1,
+            tuning,
         )
 
     def point(self, problem: Minimize, state: DualAveragingState) -> Point:
@@ -97,6 +108,10 @@ class DualAveraging(MirrorSolver):
 
     def stopping(self, problem: Minimize) -> Stopping:
         return Stopping(1e-2 if self.iterate == "average" else 1e-3, max_steps=200_000)
+
+
+def _level(problem: Minimize, total: PyTree) -> PyTree:
+    return each_block(lambda d, part: d.level(part), problem.domain, lax.stop_gradient(total))
 
 
 def _tuned(geometry: Geometry, tuning: Tuning, here: Probe, start: PyTree) -> Tuning:

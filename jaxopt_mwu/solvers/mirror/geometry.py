@@ -92,7 +92,7 @@ class Geometry:
 
     def descend(self, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
         def one(mirror: Mirror, block: Block, dual: PyTree, g: PyTree, nearby: PyTree) -> PyTree:
-            return mirror.descend(block, dual, block.domain.reduced(g), size, nearby)
+            return mirror.descend(block, dual, g, size, nearby)
 
         return self._join(self.each(one, dual, g, nearby))
 

@@ -14,7 +14,7 @@ from ...core.batching import either, select
 from ...core.derivatives import stop_gradient
 from ...geometry.domain import Domain, blocks, each_block
 from ...geometry.entropy import lifted
-from ...geometry.entropy_maps import Entropy
+from ...geometry.entropy_maps import Entropy, weights_of
 from ...geometry.mirror import Block, Euclidean, Mirror
 from ...geometry.regularizers import has_term
 from ...geometry.simplex import Simplex
@@ -57,13 +57,13 @@ class TailoredOnSimplex(Tailored):
         return ()
 
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
-        return self._chosen(lambda m: m.tamed(m.descend(block, dual, g, size, nearby)))
+        def by(mirror: Mirror) -> PyTree:
+            return mirror.dual(mirror.tamed(mirror.descend(block, dual, g, size, nearby)))
+
+        return either(self.is_steep, lambda: by(Entropy()), lambda: by(Euclidean(self.mobility)))
 
     def point(self, domain: Domain, position: PyTree) -> PyTree:
-        return self._chosen(lambda mirror: mirror.point(domain, position))
-
-    def _chosen(self, fn: Any) -> Any:
-        return either(self.is_steep, lambda: fn(Entropy()), lambda: fn(Euclidean(self.mobility)))
+        return either(self.is_steep, lambda: weights_of(domain, position), lambda: position)
 
 
 def tailored_mirror(block: Block) -> Mirror:

@@ -9,21 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from .measure import Contender, duality_gap, timed
-
-
-def _needs(name, *modules):
-    """Makes a peer's builder return just its name when it is not installed."""
-
-    def decorate(build):
-        @functools.wraps(build)
-        def checked(*args, **kwargs):
-            installed = all(map(importlib.util.find_spec, modules))
-            return Contender(name, *build(*args, **kwargs)) if installed else name
-
-        return checked
-
-    return decorate
+from .measure import Contender, duality_gap, needs, timed
 
 
 def mpax_solve(A, eps, method="r2HPDHG", check_every=100):
@@ -47,7 +33,7 @@ def mpax_solve(A, eps, method="r2HPDHG", check_every=100):
     return result.dual_solution[1:], result.primal_solution[:n]
 
 
-@_needs("MPAX", "mpax")
+@needs("MPAX", "mpax")
 def mpax(games, gap, methods=("r2HPDHG", "raPDHG"), intervals=(40, 100), repeats=5):
     """The fastest method, check interval and tolerance that reach `gap` on all the games."""
     trials = []
@@ -87,12 +73,12 @@ def highs_solve(A, method):
     return -np.array(solution.row_dual[:m]), np.array(solution.col_value[:n])
 
 
-@_needs("HiGHS", "highspy")
+@needs("HiGHS", "highspy")
 def highs():
     return functools.partial(highs_solve, method="ipm"), "interior point, no crossover", 1
 
 
-@_needs("HiGHS loop", "highspy")
+@needs("HiGHS loop", "highspy")
 def highs_loop():
     def solve(games):
         x, y = zip(*(highs_solve(A, "simplex") for A in np.asarray(games)), strict=True)
@@ -101,7 +87,7 @@ def highs_loop():
     return solve, "simplex, without gradients", 1
 
 
-@_needs("OR-Tools PDLP", "ortools")
+@needs("OR-Tools PDLP", "ortools")
 def pdlp(gap):
     from ortools.pdlp import solvers_pb2
     from ortools.pdlp.python import pdlp
@@ -122,7 +108,7 @@ def pdlp(gap):
     return solve, f"eps {gap / 3:.1e}, 2 threads", 1
 
 
-@_needs("cvxpylayers + Moreau", "cvxpylayers", "moreau")
+@needs("cvxpylayers + Moreau", "cvxpylayers", "moreau")
 def moreau(weights):
     import cvxpy as cp
     from cvxpylayers.jax import CvxpyLayer

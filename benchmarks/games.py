@@ -1,4 +1,4 @@
-"""What is timed. Each workload takes a seed and returns rows of results."""
+"""Workloads of games. Each workload takes a seed and returns rows of results."""
 
 import functools
 import importlib.util
@@ -15,7 +15,7 @@ from jax.experimental.sparse import BCOO
 
 import jaxopt_mwu as jm
 
-from . import peers
+from . import game_peers as peers
 from .measure import (
     OURS,
     Contender,
@@ -170,4 +170,4 @@ def eager(seed):
     return race("10 x 10", contenders, _uniform(seed, 10, (10, 10), np.float32), duality_gap, 1e-5)
 
 
-WORKLOADS = {w.__name__: w for w in (large, accurate, batch, real, first_call, sparse, eager)}
+WORKLOADS = large, accurate, batch, real, first_call, sparse, eager
