@@ -1,7 +1,6 @@
 """Other solvers, each given a game as the LP: minimise v subject to Ay <= v, sum(y) = 1, y >= 0."""
 
 import functools
-import importlib.util
 import itertools
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from .measure import Contender, duality_gap, needs, timed
+from .measure import duality_gap, needs, timed
 
 
 def mpax_solve(A, eps, method="r2HPDHG", check_every=100):

@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,109 +13,105 @@ import numpy as np
 
 import jaxopt_mwu as jm
 
-from .measure import OURS, Contender, needs, race, skipped, timed
+from .measure import OURS, Contender, needs, race, skipped
 
 
 def _squares(x, data):
     return jnp.sum((data[0] @ x - data[1]) ** 2) / 2
 
 
-def _relative_gap(data, x, *_):
-    """The Frank-Wolfe gap over that of the uniform start, in float64."""
-    A, b = (np.asarray(part, np.float64) for part in data[:2])
-
-    def gap(x):
-        g = (A @ x - b) @ A
-        return g @ x - g.min()
-
-    x = np.maximum(np.asarray(x, np.float64), 0)
-    return gap(x / x.sum()) / gap(np.full(len(x), 1 / len(x)))
+class _Instance(NamedTuple):
+    A: jax.Array
+    b: jax.Array
+    gap: jax.Array  # 1e-4 of the first
+    lipschitz: jax.Array  # for a peer that wants it
+    weights: jax.Array
+    gradient: jax.Array  # of `weights @ x` in `b`
 
 
-def _instances(seed, shape, dtype):
-    """Each is `A`, `b`, the gap to reach, and the Lipschitz constant for a peer that wants it."""
-    random = np.random.default_rng(seed)
-    for _ in range(4):
-        A, b = random.normal(size=shape), random.normal(size=shape[0])
-        g = (A.mean(1) - b) @ A
-        parts = A, b, 1e-4 * (g.mean() - g.min()), np.linalg.norm(A, 2) ** 2
-        yield tuple(jnp.asarray(part, dtype) for part in parts)
+def _gap(A, b, x):
+    """The Frank-Wolfe gap, in float64."""
+    A, b, x = (np.asarray(part, np.float64) for part in (A, b, np.maximum(x, 0)))
+    g = (A @ x / x.sum() - b) @ A
+    return g @ x / x.sum() - g.min()
 
 
-def _ours(start, data):
-    problem = jm.Minimize(_squares, start, data[:2], domain=jm.Simplex())
-    return jm.solve(problem, rtol=0, atol=data[2]).x
+def _instance(random, shape, dtype):
+    A, b, weights = (random.normal(size=size) for size in (shape, shape[0], shape[1]))
+    # The solver only suggests the support. The gap below proves that it is right.
+    with jax.enable_x64():
+        problem = jm.Minimize(_squares, np.ones(shape[1]), (A, b), domain=jm.Simplex())
+        support = np.asarray(jm.solve(problem).x) > 0
+    used, ones, x = A[:, support], np.ones((support.sum(), 1)), np.zeros(shape[1])
+    inverse = np.linalg.inv(np.block([[used.T @ used, ones], [ones.T, np.zeros((1, 1))]]))
+    x[support] = (inverse @ np.append(b @ used, 1))[:-1]
+    assert _gap(A, b, x) < 1e-9
+    gradient = used @ inverse[:-1, :-1] @ weights[support]
+    parts = A, b, 1e-4 * _gap(A, b, np.ones(shape[1])), np.linalg.norm(A, 2) ** 2, weights, gradient
+    return _Instance(*(jnp.asarray(part, dtype) for part in parts))
 
 
-def _theirs(start, tol, searched, data):
+def _error(case, x, gradient=None):
+    """The gap over the first. It counts as missed if a gradient is off by more than 1%."""
+    if gradient is not None:
+        off = np.linalg.norm(gradient - case.gradient) / np.linalg.norm(case.gradient)
+        if not off <= 0.01:
+            return off
+    return 1e-4 * _gap(case.A, case.b, x) / float(case.gap)
+
+
+def _ours(case):
+    start = np.full(case.A.shape[1], 1 / case.A.shape[1], case.A.dtype)
+    problem = jm.Minimize(_squares, start, (case.A, case.b), domain=jm.Simplex())
+    return jm.solve(problem, rtol=0, atol=case.gap).x
+
+
+def _theirs(tol, searched, case):
     with warnings.catch_warnings(action="ignore"):  # that it is no longer maintained
         import jaxopt
 
-    size = 0.0 if searched else lambda _: 1 / data[3]
+    size = 0.0 if searched else lambda _: 1 / case.lipschitz
     solver = jaxopt.ProjectedGradient(
-        _squares, jaxopt.projection.projection_simplex, stepsize=size, maxiter=500, tol=tol
+        _squares, jaxopt.projection.projection_simplex, stepsize=size, maxiter=1000, tol=tol
     )
-    return solver.run(start, 1.0, data[:2]).params
+    return solver.run(jnp.full_like(case.weights, 1 / len(case.weights)), 1.0, case[:2]).params
 
 
-def _with_gradient(solve, weights, data):
-    def measured(b):
-        x = solve((data[0], b, *data[2:]))
-        return x @ weights.astype(x.dtype), x
-
-    return jax.grad(measured, has_aux=True)(data[1])[::-1]
+def _point(solve, case):
+    return (solve(case),)
 
 
-def _alone(solve, data):
-    return (solve(data),)
+def _point_and_gradient(solve, case):
+    x, backward = jax.vjp(lambda b: solve(case._replace(b=b)), case.b)
+    return x, *backward(case.weights)
 
 
-def _jaxopt(start, instances, wrap, searched):
-    """With the loosest tolerance that reaches the gap on every instance."""
+def _jaxopt(cases, outputs, searched):
+    """With the loosest tolerance that is accurate on every case."""
 
     @needs("JAXopt" if searched else "JAXopt, given 1/L", "jaxopt")
     def build():
-        trial = jax.jit(_theirs, static_argnums=2)
-        for tol in 10 * 0.7 ** np.arange(30):
-            if all(_relative_gap(d, trial(start, tol, searched, d)) <= 1e-4 for d in instances):
-                break
-        solve = functools.partial(_theirs, start, tol, searched)
-        return jax.jit(functools.partial(wrap, solve)), f"jit, accelerated, tol {tol:.1g}", 7
+        call = jax.jit(lambda tol, case: outputs(functools.partial(_theirs, tol, searched), case))
+        for tol in 0.7 ** np.arange(45):
+            if all(_error(case, *call(tol, case)) <= 1.01e-4 for case in cases):
+                return functools.partial(call, jnp.asarray(tol)), f"jit, tol {tol:.1g}", 7
+        return functools.partial(call, tol), "jit, no tolerance is accurate", 2
 
     return build()
 
 
-def _gradient_error(call, data, weights):
-    """Against the normal equations on the support, in float64, of a very accurate solution."""
-    A, b = (np.asarray(part, np.float64) for part in data[:2])
-    with jax.enable_x64():
-        x = np.asarray(_ours(np.ones(A.shape[1]), (A, b, 1e-11)))
-    assert _relative_gap(data, x) < 1e-10
-    used, ones = A[:, x > 0], np.ones(((x > 0).sum(), 1))
-    system = np.block([[used.T @ used, ones], [ones.T, np.zeros((1, 1))]])
-    exact = used @ np.linalg.solve(system, np.append(weights[x > 0], 0))[:-1]
-    return np.linalg.norm(call(data)[1] - exact) / np.linalg.norm(exact)
-
-
 def _simplex(seed, dtype):
-    rows = []
+    random, rows = np.random.default_rng(seed), []
     for shape in (500, 5000), (200, 200):
-        instances, start = list(_instances(seed, shape, dtype)), jnp.ones(shape[1], dtype) / shape[1]
-        weights, ours = np.random.default_rng(seed).normal(size=shape[1]), functools.partial(_ours, start)
-        for suffix, wrap in [
-            ("", _alone),
-            (", with gradient", lambda solve, data, w=weights: _with_gradient(solve, w, data)),
-        ]:
-            call = functools.partial(wrap, ours)
-            contenders = [Contender(OURS, jax.jit(call), "jit", 15)]
-            contenders += [Contender(f"{OURS}, eager", call, "", 15)]
-            contenders += [_jaxopt(start, instances, wrap, searched) for searched in (True, False)]
-            found = race(f"{shape[0]} x {shape[1]}{suffix}", contenders, instances, _relative_gap, 1.01e-4)
-            for contender, row in zip(contenders, found, strict=True):
-                if suffix and isinstance(contender, Contender):
-                    worst = max(_gradient_error(contender.call, d, weights) for d in instances)
-                    row["note"] = f"{row['note']}; gradient off by {worst:.0e}".lstrip("; ")
-            rows += found
+        cases = [_instance(random, shape, dtype) for _ in range(4)]
+        for suffix, outputs in ("", _point), (", with gradient", _point_and_gradient):
+            call = functools.partial(outputs, _ours)
+            contenders = [
+                Contender(OURS, jax.jit(call), "jit", 15),
+                Contender(f"{OURS}, eager", call, "", 15),
+                *(_jaxopt(cases, outputs, searched) for searched in (True, False)),
+            ]
+            rows += race(f"{shape[0]} x {shape[1]}{suffix}", contenders, cases, _error, 1.01e-4)
     return rows
 
 
@@ -162,11 +159,12 @@ def _lasso(case, Z, u, answer):
     def coordinate_descent():
         from sklearn.linear_model import Lasso
 
-        columns = np.asfortranarray(Z)
+        columns, model = np.asfortranarray(Z), Lasso(alpha, fit_intercept=False, max_iter=100_000)
         for tol in 1e-2 * 0.5 ** np.arange(20):
-            model = Lasso(alpha, fit_intercept=False, tol=tol, max_iter=100_000)
-            if error(None, timed(lambda m=model: m.fit(columns, u).coef_)[1]) <= 1e-6:
-                return lambda _: (model.fit(columns, u).coef_,), f"tol {tol:.0e}, float64", 7
+            model.set_params(tol=tol)
+            if error(None, model.fit(columns, u).coef_) <= 1e-6:
+                break
+        return lambda _: (model.fit(columns, u).coef_,), f"tol {tol:.0e}, float64", 7
 
     penalised = functools.partial(ours, regularizer=jm.L1(alpha))
     constrained = functools.partial(ours, domain=jm.L1Ball(answer["l1_norm"]))

@@ -1,6 +1,7 @@
 """`run` beside the same update in a bare `lax.scan`."""
 
 import functools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -40,12 +41,16 @@ def _frank_wolfe(gradient, x, count):
 # Each solver, its bare update, and the point that the bare state stands for.
 _RULES = {
     "MirrorDescent": (jm.MirrorDescent(_SIZE), _softmax, jax.nn.softmax),
-    "DualAveraging": (jm.DualAveraging(_SIZE), _dual_averaging, lambda s: jax.nn.softmax(-_SIZE * s)),
+    "DualAveraging": (
+        jm.DualAveraging(_SIZE),
+        _dual_averaging,
+        lambda s: jax.nn.softmax(-_SIZE * s),
+    ),
     "FrankWolfe": (jm.FrankWolfe.textbook(), _frank_wolfe, lambda x: x),
 }
 
 
-def _race(name, label, fn, data, n, count, wrap=lambda call: call):
+def _race(name, label, fn, data, n, count, outcome=operator.call):
     solver, update, point = _RULES[name]
     start = jnp.full(n, 1 / n)
 
@@ -61,9 +66,15 @@ def _race(name, label, fn, data, n, count, wrap=lambda call: call):
     def apart(_, found):
         return np.abs(found - expected).max() / np.abs(expected).max()
 
-    ours, bare = (jax.jit(lambda data, f=wrap(f): (f(data),)) for f in (ours, bare))
+    def compiled(solve):
+        return jax.jit(lambda data: (outcome(solve, data),))
+
+    ours, bare = compiled(ours), compiled(bare)
     (expected,) = bare(data)
-    contenders = [Contender(OURS, ours, f"jit, {count} steps", 9), Contender("bare scan", bare, "", 9)]
+    contenders = [
+        Contender(OURS, ours, f"jit, {count} steps", 9),
+        Contender("bare scan", bare, "", 9),
+    ]
     return race(f"{name}, {label}", contenders, [data], apart, 1e-2)
 
 
@@ -76,8 +87,8 @@ def steps(seed):
         rows += _race(name, "200 x 200", _squares, (A, b), 200, 2000)
         rows += _race(name, "1e6", _distance, centre, 10**6, 300)
 
-    def in_b(call):
-        return lambda data: jax.grad(lambda b: call((data[0], b)) @ data[1])(data[1])
+    def in_b(solve, data):
+        return jax.grad(lambda b: solve((data[0], b)) @ data[1])(data[1])
 
     return rows + _race("MirrorDescent", "200 x 200, gradient", _squares, (A, b), 200, 2000, in_b)
 

@@ -7,6 +7,10 @@ import numpy as np
 import jaxopt_mwu as jm
 
 
+def _squares(x: jax.Array, data: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return jnp.sum((data[0] @ x - data[1]) ** 2) / 2
+
+
 def main() -> None:
     print(f"jaxopt_mwu {jm.__version__}, JAX {jax.__version__}, on {jax.devices()[0].device_kind}")
     random = np.random.default_rng(0)
@@ -21,6 +25,10 @@ def main() -> None:
 
     print("\nA random 1000 x 1000 game:")
     print(jm.solve(jm.MatrixGame(random.uniform(-1, 1, (1000, 1000))), rtol=1e-4))
+
+    print("\nLeast squares with 5000 weights that sum to 1:")
+    data = random.normal(size=(500, 5000)), random.normal(size=500)
+    print(jm.solve(jm.Minimize(_squares, np.ones(5000), data, domain=jm.Simplex())))
 
     rounds, experts = 1000, 10
     regret = jm.play(jm.Hedge(), random.random((rounds, experts))).regret

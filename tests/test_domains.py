@@ -130,7 +130,7 @@ def test_balls_take_all_leaves_together_and_simplices_each_row(random):
     for axis in 0, -1:
         expected = np.apply_along_axis(sorted_projection, axis, tree["a"])
         assert_allclose(jm.Simplex(axis).project(tree)["a"], expected, atol=1e-6)
-    found = jm.Box({"a": 0, "b": None or -np.inf}, [0.1, 0.2, 0.3]).project
+    found = jm.Box({"a": 0, "b": -np.inf}, [0.1, 0.2, 0.3]).project
     with pytest.raises(ValueError, match="`upper`"):
         found({"a": np.zeros(2), "b": np.zeros(3)})
     assert_allclose(found(tree)["b"], np.minimum(tree["b"], [0.1, 0.2, 0.3]), rtol=1e-6)

@@ -137,7 +137,8 @@ def barrier(x, cost):
 
 
 def test_functions_that_are_far_from_quadratic():
-    assert_allclose(jm.solve(jm.Minimize(rosenbrock, np.zeros(6))).x, 1, atol=3e-3)
+    for start in 0, 0.01:  # the residual is tiny long before the end of the valley
+        assert_allclose(jm.solve(jm.Minimize(rosenbrock, np.full(20, start))).x, 1, atol=1e-3)
     cost = np.logspace(-2, 2, 6)  # a long step ends where the logarithm is NaN
     assert_allclose(jm.solve(jm.Minimize(barrier, np.ones(6), cost)).x * cost, 1, atol=1e-2)
 

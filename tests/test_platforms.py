@@ -15,6 +15,7 @@ import jaxopt_mwu as jm
 from jaxopt_mwu.core.batching import when
 from jaxopt_mwu.core.chunks import in_chunks
 
+from .objectives import distance
 from .reference import assert_certified
 
 
@@ -111,7 +112,9 @@ def test_works_inside_shard_map():
         def loss(A):
             game = jm.MatrixGame(A)
             unrolled = jm.run(game, jm.RestartedPrimalDual(), 20).value
-            return jm.solve(game).x[0] + unrolled + jm.play(jm.Hedge(), A).regret
+            fit = jm.Minimize(lambda x, A: jnp.sum((A @ x) ** 2), A[0], A, domain=jm.Simplex())
+            fitted = jm.solve(fit).x[0] + jm.run(fit, jm.FrankWolfe(), 3).value
+            return jm.solve(game).x[0] + unrolled + fitted + jm.play(jm.Hedge(), A).regret
 
         games = np.float32([[[4, -1], [-2, 3]], [[1, -2], [0, 3]]])
         gradient, spec = jax.vmap(jax.grad(loss)), PartitionSpec("d")
@@ -130,3 +133,38 @@ def test_traces_under_strict_promotion(shape, temperature):
     gradient = jax.grad(lambda A: jm.solve(jm.MatrixGame(A, temperature=temperature)).log_x[0])
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         assert jax.eval_shape(gradient, jax.ShapeDtypeStruct(shape, np.float32)).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("solver", "domain", "regularizer"),
+    [
+        (None, jm.Simplex(), jm.NegativeEntropy(0.1)),
+        (jm.PairwiseFrankWolfe(), jm.L1Ball(1), None),
+        (jm.FrankWolfe(), jm.TraceBall(1), None),
+        (jm.MirrorDescent(), jm.Spectrahedron(), jm.SquaredL2(1)),
+        (jm.DualAveraging(mirror=jm.AdaptiveDiagonal()), jm.Box(0, 1), jm.L1(1)),
+    ],
+)
+def test_minimize_lowers_for_cuda_under_strict_promotion(solver, domain, regularizer):
+    def loss(centre):
+        problem = jm.Minimize(distance, 0 * centre, centre, domain=domain, regularizer=regularizer)
+        return jm.solve(problem, solver).x[0, 0]
+
+    centres = jax.ShapeDtypeStruct((2, 64, 64), np.float32)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        traced = jax.jit(jax.vmap(jax.grad(loss))).trace(centres)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)
+    assert "callback" not in text
+
+
+def test_the_objective_is_multiplied_in_full_precision_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+    def solve(A):
+        return jm.solve(jm.Minimize(lambda x, A: jnp.sum((A @ x) ** 2), A[0], A)).x
+
+    traced = jax.jit(jax.vmap(solve)).trace(jax.ShapeDtypeStruct((2, 8, 8), np.float32))
+    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    assert all("HIGHEST" in p or "precision_type = f32" in p for p in lines if "dot_general" in p)

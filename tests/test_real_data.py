@@ -1,28 +1,36 @@
-"""Public games with known values, from the folder named by JAXOPT_MWU_DATA."""
+"""Public problems with known answers, from the folder named by JAXOPT_MWU_DATA."""
 
+import functools
 import json
 import os
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import jaxopt_mwu as jm
 
+from .objectives import iterates
 from .reference import assert_certified
 
 FOLDER = os.environ.get("JAXOPT_MWU_DATA")
 ANSWERS = json.loads(Path(FOLDER, "answers.json").read_text()) if FOLDER else {}
-NAMES = [name for name in ANSWERS if name.startswith("games/")]
+
+
+def each(folder):
+    return pytest.mark.parametrize("name", [n for n in ANSWERS if n.startswith(folder)] or [None])
+
 
 pytestmark = [
     pytest.mark.real_data,
     pytest.mark.skipif(not FOLDER, reason="JAXOPT_MWU_DATA is not set"),
-    pytest.mark.parametrize("name", NAMES or [None]),
 ]
 
 
+@each("games/")
 def test_the_default_solver_finds_the_value(name, dtype):
     A = np.load(Path(FOLDER, name))["A"]
     solution = jm.solve(jm.MatrixGame(A))
@@ -31,6 +39,7 @@ def test_the_default_solver_finds_the_value(name, dtype):
     assert abs(solution.value - ANSWERS[name]["value"]) <= solution.tolerance + 1e-11
 
 
+@each("games/")
 def test_every_temperature_in_float32(name):
     A = np.load(Path(FOLDER, name))["A"]
     for temperature in 10, 1, 0.1, 0.01, 0.001:
@@ -39,14 +48,68 @@ def test_every_temperature_in_float32(name):
         assert np.isfinite(solution.log_x).all() and np.isfinite(solution.log_y).all()
 
 
+@each("games/")
 def test_gradients_respect_shift_and_scale(name):
     A = np.load(Path(FOLDER, name))["A"].astype(np.float32)
 
     def outputs(A):
         solution = jm.solve(jm.MatrixGame(A))
-        return jax.numpy.stack([solution.value, solution.x @ np.linspace(0, 1, len(A))])
+        return jnp.stack([solution.value, solution.x @ np.linspace(0, 1, len(A))])
 
     value, weighted = np.asarray(jax.jacrev(outputs)(A), float)
     assert abs(value.sum() - 1) < 1e-4
     assert abs(np.sum(value * A) - ANSWERS[name]["value"]) < 1e-4 * max(1, np.ptp(A))
     assert abs(weighted.sum()) <= 1e-3 * np.abs(weighted).sum() + 1e-7
+
+
+def log_loss(portfolio, relatives):
+    return -jnp.sum(jnp.log(relatives @ portfolio))
+
+
+@each("prices/")
+def test_portfolios(name, dtype):
+    everything, answer = np.load(Path(FOLDER, name))["X"], ANSWERS[name]
+    cases = [(everything, answer)]
+    if pair := answer.get("iroquois_kin_ark"):
+        cases.append((everything[:, pair["columns"]], pair))
+    for X, known in cases:
+        days = jnp.asarray(X)
+        problem = jm.Minimize(log_loss, np.ones(X.shape[1]), days, domain=jm.Simplex())
+        best = np.asarray(jm.solve(problem).x, float)
+        assert_allclose(np.prod(X @ best / best.sum()), known["bcrp"], rtol=1e-4)
+
+        online = jm.play(
+            jm.Hedge(0.05), lambda t, b, X=days: -X[t] / (b @ X[t]), X.shape[1], num_rounds=len(X)
+        )
+        later = iterates(problem, jm.MirrorDescent(0.05), len(X), batches=days)
+        for held in np.asarray(online.weights, float), np.vstack([problem.x0, later[:-1]]):
+            wealth = np.prod(np.sum(held * X, 1) / held.sum(1, dtype=float))
+            assert_allclose(wealth, known["eg_eta_0_05"], rtol=1e-5)
+
+
+def mean_squares(w, data):
+    return jnp.mean((data[0] @ w - data[1]) ** 2) / 2
+
+
+@each("regression/")
+def test_the_lasso_in_both_forms(name, dtype):
+    X, y = (np.load(Path(FOLDER, name))[key].astype(float) for key in "Xy")
+    data, start = ((X - X.mean(0)) / X.std(0), y - y.mean()), np.zeros(X.shape[1])
+
+    @functools.partial(jax.grad, has_aux=True)
+    def constrained(radius):
+        solution = jm.solve(jm.Minimize(mean_squares, start, data, domain=jm.L1Ball(radius)))
+        return solution.value, solution
+
+    @functools.partial(jax.grad, has_aux=True)
+    def penalised(alpha):
+        solution = jm.solve(jm.Minimize(mean_squares, start, data, regularizer=jm.L1(alpha)))
+        return solution.value, solution
+
+    for known in ANSWERS[name]["lasso"]:
+        for (slope, solution), expected in [
+            (constrained(known["l1_norm"]), [-known["alpha"], known["half_mse"]]),
+            (penalised(known["alpha"]), [known["l1_norm"], known["objective"]]),
+        ]:
+            assert_allclose([slope, solution.value], expected, rtol=2e-4)
+            assert np.flatnonzero(solution.x).tolist() == known["support"]

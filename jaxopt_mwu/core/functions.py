@@ -29,14 +29,13 @@ class Hoisted(eqx.Module):
         traced, static = split_static((fn, examples))
         types = tuple(None if leaf is None else jax.typeof(leaf) for leaf in traced)
         self.fn, self.signature = fn, _signature(traced, static)
-        self.jaxpr, self.captured, self.output = _trace(
-            static, types, jax.dtypes.canonicalize_dtype(float)
-        )
+        settings = jax.dtypes.canonicalize_dtype(float), _precision()
+        self.jaxpr, self.captured, self.output = _trace(static, types, settings)
 
     def __call__(self, *args: Any) -> Any:
         traced, static = split_static((self.fn, args))
         if _signature(traced, static) != self.signature:  # a batch of another size, say
-            return self.fn(*args)
+            return _in_full_precision(self.fn, *args)
         results = eval_jaxpr(self.jaxpr, self.captured, *jax.tree.leaves(traced))
         return jax.tree.unflatten(self.output[0], results)
 
@@ -46,6 +45,18 @@ class Hoisted(eqx.Module):
         return jax.tree.unflatten(*self.output)
 
 
+def _precision() -> str | None:
+    """By default an accelerator rounds float32 factors to 10 bits, and no gap could be trusted."""
+    # The CPU never does, and in JAX 0.12 "highest" makes its `A @ y` 18 times slower.
+    needed = None if jax.default_backend() == "cpu" else "highest"
+    return jax.config.jax_default_matmul_precision or needed  # pyright: ignore
+
+
+def _in_full_precision(fn: Callable[..., Any], *args: Any) -> Any:
+    with jax.default_matmul_precision(_precision()):
+        return fn(*args)
+
+
 def _signature(traced: list[Any], static: Any) -> Any:
     types = map(jax.typeof, jax.tree.leaves(traced))
     return static, tuple((kind.shape, kind.dtype) for kind in types)
@@ -53,10 +64,10 @@ def _signature(traced: list[Any], static: Any) -> Any:
 
 # The same jaxpr object must come back each time, since compiled code is looked up by it.
 @functools.lru_cache(maxsize=512)
-def _trace(static: Any, types: tuple[Any, ...], default_float: Any) -> tuple[Any, list[Array], Any]:
+def _trace(static: Any, types: tuple[Any, ...], settings: Any) -> tuple[Any, list[Array], Any]:
     def call(traced: list[Any]) -> Any:
         fn, args = join_static(traced, static)
-        return fn(*args)
+        return _in_full_precision(fn, *args)
 
     closed, shapes = jax.make_jaxpr(call, return_shape=True)(list(types))
     leaves, structure = jax.tree.flatten(shapes)

@@ -124,7 +124,7 @@ def project_l1(v: Array, radius: Array, mobility: Array, nearby: Array) -> Array
     least = lax.stop_gradient(jnp.max((sizes - radius) / mobility, initial=0))
     sizes = (sizes - mobility * least) / radius
     sizes -= mobility * lax.stop_gradient(jnp.where(sizes.max() > 2, (sizes / mobility).max(), 0))
-    shares = project_simplex(sizes, mobility, abs(nearby) + (nearby == 0).all())
+    shares = project_simplex(sizes, mobility, jnp.where((nearby == 0).all(), 1, abs(nearby)))
     return jnp.where(abs(v).sum() <= radius, v, jnp.sign(v) * shares * (radius / shares.sum()))
 
 

@@ -66,12 +66,12 @@ class Domain(eqx.Module):
     def contains(self, x: PyTree) -> Array:
         return trees.largest(trees.sub(self.restore(x), x)) <= SLACK * trees.largest(x)
 
-    def level(self, g: PyTree) -> PyTree:
+    def inert_part(self, g: PyTree) -> PyTree:
         """A part of `g` whose inner product is the same for all points of the set."""
         return jax.tree.map(lambda leaf: jnp.zeros((), leaf.dtype), g)
 
     def reduced(self, g: PyTree) -> PyTree:
-        return trees.sub(g, self.level(jax.lax.stop_gradient(g)))
+        return trees.sub(g, self.inert_part(jax.lax.stop_gradient(g)))
 
     def width(self) -> ArrayLike:
         """The longest range of an entry, or infinity if that is unknown."""

@@ -37,8 +37,8 @@ class Entropy(Mirror):
     exponentiated gradient. The iterate is kept as logarithms, so a weight that underflows can come
     back. The zeros of a start are raised to `1e-4 / n`.
 
-    >>> problem = jm.Minimize(lambda x, g: x @ g, [2, 1, 1] / jnp.array(4.0), jnp.array([1, 0, -1]),
-    ...                       domain=jm.Simplex())
+    >>> cost = lambda x, _: x[0] - x[2]
+    >>> problem = jm.Minimize(cost, [0.5, 0.25, 0.25], domain=jm.Simplex())
     >>> print(jm.run(problem, jm.MirrorDescent(jnp.log(2), mirror=jm.Entropy()), 1).x.round(3))
     [0.25 0.25 0.5 ]
     """

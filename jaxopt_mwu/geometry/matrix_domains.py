@@ -75,7 +75,7 @@ class Spectrahedron(Domain):
 
         return trees.fold(jnp.logical_and, fits, x)
 
-    def level(self, g: PyTree) -> PyTree:
+    def inert_part(self, g: PyTree) -> PyTree:
         def one(g: Array) -> Array:
             return jnp.diagonal(g, 0, -2, -1).min(-1)[..., None, None] * _identity_like(g)
 
@@ -161,4 +161,4 @@ def _top(spectrum: Array) -> Array:
 _INTO_BALL = SpectralRule(_into_ball, threshold_slopes)
 _ONTO_SIMPLEX = SpectralRule(lambda spectrum: Simplex().project(spectrum), threshold_slopes)
 _TOP = SpectralRule(_top, _top_slopes)
-_TOP_SINGULAR = SpectralRule(lambda spectrum: _top(spectrum) * (spectrum > 0), _top_slopes)
+_TOP_SINGULAR = SpectralRule(lambda values: jnp.where(values > 0, _top(values), 0), _top_slopes)

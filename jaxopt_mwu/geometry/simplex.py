@@ -21,8 +21,8 @@ class Simplex(Domain):
 
     With `axis=None`, all entries of all leaves sum to 1 together.
 
-    >>> print(jm.Simplex().project([0.9, 0.5, -0.4]).round(3))
-    [0.7 0.3 0. ]
+    >>> print(jm.Simplex().project([1, 0.5, -0.5]))
+    [0.75 0.25 0.  ]
     """
 
     axis: int | None = eqx.field(default=-1, static=True)
@@ -78,7 +78,7 @@ class Simplex(Domain):
 
         return trees.fold(jnp.logical_and, fits, x, self.per_row(jnp.sum, x))
 
-    def level(self, g: PyTree) -> PyTree:
+    def inert_part(self, g: PyTree) -> PyTree:
         return self.per_row(jnp.min, g)
 
     def width(self) -> ArrayLike:

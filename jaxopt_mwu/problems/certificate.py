@@ -67,7 +67,7 @@ def linear_decrease(x: PyTree, g: PyTree, target: PyTree, terms: PyTree) -> Arra
 def gap_from(problem: "Minimize", x: PyTree, g: PyTree, stiffness: Array) -> Array:
     """The certificate for a gradient that is already known."""
     parts = blocks(problem.domain, problem.regularizers, x, g)
-    return sum(_read(d, r, x, g, x, x, stiffness).gap for d, r, x, g in parts)  # pyright: ignore
+    return jnp.stack([_read(d, r, x, g, x, x, stiffness).gap for d, r, x, g in parts]).sum()
 
 
 def value_and_gap(problem: "Minimize", x: PyTree) -> tuple[Array, Array]:
@@ -173,7 +173,7 @@ def _residual(
     left = domain.residual(x, g, l1, stiffness)
 
     def norm_over(mask: PyTree, values: PyTree) -> Array:
-        return trees.norm(jax.tree.map(lambda m, v: jnp.where(m == 0, 0, v), mask, values))
+        return trees.norm(jax.tree.map(lambda m, v: jnp.where(m.astype(bool), v, 0), mask, values))
 
     # An entry that a bound or an L1 term holds back does not feel the error of its gradient.
     nudged = domain.residual(x, trees.scaled(g, 1.001), l1, stiffness)

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from ..core import trees
+from ..core.batching import varying_like
 from ..core.derivatives import stop_gradient
 from ..geometry.domain import Domain, each_block
 from ..geometry.spectral import ratio_or
@@ -46,7 +47,7 @@ def diagonal(hessian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
     Sampling leaves them off by a factor of about 2.
     """
     flat, unravel = ravel_pytree(like)
-    products = jax.vmap(lambda v: ravel_pytree(hessian(unravel(v)))[0])
+    products = jax.vmap(lambda v: ravel_pytree(hessian(unravel(varying_like(flat[0] > 0, v))))[0])
     if len(flat) <= 2 * _PROBES:
         return unravel(abs(jnp.diag(products(jnp.eye(len(flat), dtype=flat.dtype)))))
 
@@ -84,7 +85,7 @@ def mobility(problem: "Minimize", x: PyTree) -> PyTree:
 
         def inverse(curvature: Array) -> Array:
             known = (curvature > 0) & (curvature < jnp.inf) & domain.takes_weights
-            return 1 / (jnp.where(known, curvature, usual) + domain.is_curved * pull)
+            return 1 / (jnp.where(known, curvature, usual) + (pull if domain.is_curved else 0))
 
         return jax.tree.map(inverse, entries)
 

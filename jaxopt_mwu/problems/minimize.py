@@ -47,9 +47,9 @@ class Minimize(Problem):
     not convex, either says only that the point is stationary.
 
     >>> distance = lambda x, c: jnp.sum((x - c) ** 2) / 2
-    >>> problem = jm.Minimize(distance, [1, 0, 0], jnp.array([0.9, 0.5, -0.4]), domain=jm.Simplex())
+    >>> problem = jm.Minimize(distance, [1, 0, 0], jnp.array([1, 0.5, -0.5]), domain=jm.Simplex())
     >>> print(jm.solve(problem).x.round(3))
-    [0.7 0.3 0. ]
+    [0.75 0.25 0.  ]
     """
 
     objective: Hoisted

@@ -45,7 +45,8 @@ def line_search(problem: Minimize, x: PyTree, g: PyTree, move: PyTree) -> tuple[
 
         here, bend = jax.jvp(slope, (length,), (jnp.ones_like(length),))
         inside = (length > 0) & (length < 1) & (bend > 0)
-        return with_derivatives_of(ratio_or(0, -here, lax.stop_gradient(inside * bend)), length)
+        bend = lax.stop_gradient(jnp.where(inside, bend, 0))
+        return with_derivatives_of(ratio_or(0, -here, bend), length)
 
     x_next = trees.add(x, move, differentiated_as(exact_length, length))
     return x_next, differentiated_as(lambda: problem.gradient(x_next), gradient)

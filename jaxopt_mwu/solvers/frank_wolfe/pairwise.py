@@ -35,7 +35,8 @@ class PairwiseFrankWolfe(Solver):
             raise ValueError("Pairwise steps would fit the `batches` one by one; use `FrankWolfe`.")
         x, g, count = state
         offers = [domain.exchange(*parts) for domain, *parts in blocks(problem.domain, x, g)]
-        is_best = first_least(-jnp.stack([difference for _, difference in offers]))
+        differences = jnp.stack([difference for _, difference in offers])
+        is_best = first_least(-differences).astype(problem.dtype)
         moves = (trees.scaled(move, is_best[k]) for k, (move, _) in enumerate(offers))
         move: Any = each_block(lambda _: next(moves), problem.domain)
         return FrankWolfeState(*line_search(problem, x, g, move), count + 1)

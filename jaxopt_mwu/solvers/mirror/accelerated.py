@@ -30,6 +30,7 @@ class AcceleratedState(NamedTuple):
     memory: PyTree
     step_size: Array
     ceiling: Array  # the value at the last restart, which keeps momentum from climbing a hill
+    period: Array  # the longest recent streak, which goes like the root of the condition number
     streak: Array  # the steps since the last restart
     rejections: Array  # in a row
     restarts: Array
@@ -65,9 +66,8 @@ class AcceleratedMirrorDescent(MirrorSolver):
         geometry = self._geometry(problem, memory)
         first = Probe.at(geometry, geometry.enter(problem.x0))
         size = self.first_step_size(geometry, first.x, first.gradient)
-        return AcceleratedState(
-            first, jnp.array(False), first, memory, size, first.value, *[jnp.int32(0)] * 4
-        )
+        no, counts = jnp.array(False), [jnp.int32(0)] * 4
+        return AcceleratedState(first, no, first, memory, size, first.value, 0 * size, *counts)
 
     def step(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
         if problem.is_batch and self.step_size is None:
@@ -78,11 +78,8 @@ class AcceleratedMirrorDescent(MirrorSolver):
         if self.step_size is None and jax.tree.leaves(state.memory):
             due = tailoring.is_due(problem, state.steps)
             state = when(due, lambda: self._refitted(problem, state), state)
-        geometry, current, size = (
-            self._geometry(problem, state.memory),
-            state.current,
-            state.step_size,
-        )
+        geometry = self._geometry(problem, state.memory)
+        current, size = state.current, state.step_size
         if self.step_size is not None:
             size = step_size_at(self.step_size, state.steps, problem.dtype)
 
@@ -104,9 +101,10 @@ class AcceleratedMirrorDescent(MirrorSolver):
             memory=state.memory,
             step_size=tried.next_size(size, accepted),
             ceiling=ceiling,
-            streak=jnp.where(restarts, 0, state.streak + accepted),
+            period=jnp.maximum(streak, jnp.where(restarts, 0.9, 1) * state.period),
+            streak=jnp.where(restarts, 0, state.streak + accepted.astype(jnp.int32)),
             rejections=jnp.where(accepted, 0, state.rejections + 1),
-            restarts=state.restarts + restarts,
+            restarts=state.restarts + restarts.astype(jnp.int32),
             steps=state.steps + 1,
         )
 
@@ -129,7 +127,9 @@ class AcceleratedMirrorDescent(MirrorSolver):
         if problem.is_bounded() is True:
             return None
         move = trees.norm(trees.sub(state.current.x, state.previous.x))
-        drift = ratio_or(0, state.streak.astype(move.dtype) * move, trees.norm(state.current.x))
+        # Soon after a restart the point is slow only because it has not gathered speed yet.
+        moves_left = state.period**2 / (1 + state.streak.astype(move.dtype))
+        drift = ratio_or(0, moves_left * move, trees.norm(state.current.x))
         return jnp.where(problem.is_bounded(), 0, drift)
 
     def gives_up(self, state: AcceleratedState) -> Array:

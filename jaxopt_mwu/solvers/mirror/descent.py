@@ -98,10 +98,11 @@ class MirrorDescent(MirrorSolver):
         accepted = jnp.where(state.is_rough, finite, (tried.strain <= 1) & ~tried.has_risen)
         distance = geometry.divergence(tried.end.x, state.start)
         moved = state.pace.after(size, tried.spent, tried.felt, distance)
-        pace = select(accepted, moved, state.pace._replace(effort=state.pace.effort * (2 - finite)))
+        slowed = state.pace._replace(effort=jnp.where(finite, 1, 2) * state.pace.effort)
+        pace = select(accepted, moved, slowed)
         is_rough = state.is_rough | _has_jumped(tried, current, pace, size)
         searched = tried.next_size(size, accepted)
-        weight = size * accepted * (state.is_rough | (self.iterate is not None))
+        weight = jnp.where(accepted & (state.is_rough | (self.iterate is not None)), size, 0)
         return SearchState(
             *settle(geometry, current, tried, accepted, state.is_resting),
             state.record.add(current.x, current.value, weight),

@@ -111,7 +111,7 @@ class DualAveraging(MirrorSolver):
 
 
 def _level(problem: Minimize, total: PyTree) -> PyTree:
-    return each_block(lambda d, part: d.level(part), problem.domain, lax.stop_gradient(total))
+    return each_block(lambda d, part: d.inert_part(part), problem.domain, lax.stop_gradient(total))
 
 
 def _tuned(geometry: Geometry, tuning: Tuning, here: Probe, start: PyTree) -> Tuning:

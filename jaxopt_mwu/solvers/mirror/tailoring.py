@@ -113,8 +113,10 @@ def refit(geometry: Geometry, memory: list[Any], current: Probe) -> tuple[list[A
         logs = jax.tree.map(lambda x: jnp.log(lifted(x)), x)
         return select(fit.is_steep, select(old.is_steep, position, logs), x)
 
-    differs = jax.tree.map(lambda a, b: (a > 2 * b) | (b > 2 * a), memory, new)
-    changed = trees.fold(jnp.logical_or, jnp.any, differs)
+    def differs(a: Array, b: Array) -> Array:
+        return jnp.any(a != b if a.dtype == bool else (a > 2 * b) | (b > 2 * a))
+
+    changed = trees.fold(jnp.logical_or, differs, memory, new)
     return new, each_block(moved, problem.domain, current.position, current.x), changed
 
 
