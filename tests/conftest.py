@@ -1,6 +1,13 @@
+import os
+
 import jax
 import numpy as np
 import pytest
+
+# The tests spend most of their time compiling, and XLA's older code generator is a third quicker.
+# With `XLA_FLAGS` set and empty, they run on the code that users get.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(autouse=True, scope="module")

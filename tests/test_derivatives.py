@@ -74,6 +74,15 @@ def test_singular_systems_give_modest_derivatives(random):
         assert np.abs(reverse(A)).max() <= 2 * np.abs(wanted).max()
 
 
+def test_a_loose_atol_leaves_the_derivative_alone(random):
+    games = random.uniform(-1, 1, (8, 30, 30)).astype(np.float32)
+
+    def gradients(**options):
+        return jax.vmap(jax.grad(lambda A: jm.solve(jm.MatrixGame(A), **options).x.var()))(games)
+
+    assert_close(gradients(atol=1e-2), gradients(), 1e-3)
+
+
 def test_against_differences_of_highs(random, dtype):
     for _ in range(25):
         A, direction = random.normal(size=(2, 8, 7)).astype(dtype)

@@ -32,6 +32,7 @@ _UNSET = -(2**31)  # not `None`, so that giving `max_steps` compiles nothing new
 class _Request(NamedTuple):
     rtol: ArrayLike | None
     atol: ArrayLike
+    is_default: bool  # whether the caller left both tolerances alone
     max_steps: ArrayLike
     warm_start: Point | None
     key: PRNGKeyArray | None
@@ -90,7 +91,8 @@ def solve(
         raise TypeError(f"A {type(problem).__name__} has no default solver; pass `solver`.")
     request = _Request(
         None if rtol is None else as_nonnegative("rtol", rtol),
-        as_nonnegative("atol", atol),
+        atol := as_nonnegative("atol", atol),
+        rtol is None and isinstance(atol, float) and atol == 0,
         np.int32(_UNSET) if max_steps is None else max_steps,
         None if warm_start is None else _as_point(problem, warm_start),
         key,
@@ -128,11 +130,12 @@ def _solve(
 
     status = best.status(valid, outcome.diverged)
     success, verdict = valid & best.success, valid & best.has_verdict
+    is_refined = request.is_default and goal.aim is not None and refiner.refines_to_floor
     found = Found(
         best.point,
         success,
         usable=success if request.strict else valid & ~verdict,
-        refiner=None if goal.aim is not None and refiner.refines_to_floor else refiner,
+        refiner=None if is_refined else refiner,
         looseness=0.0 if refiner.refines_to_floor else _looseness(request, best),
         key=request.key,
         settings=request.derivative,

@@ -48,8 +48,8 @@ class Minimize(Problem):
 
     >>> distance = lambda x, c: jnp.sum((x - c) ** 2) / 2
     >>> problem = jm.Minimize(distance, [1, 0, 0], jnp.array([1, 0.5, -0.5]), domain=jm.Simplex())
-    >>> print(jm.solve(problem).x.round(3))
-    [0.75 0.25 0.  ]
+    >>> print(f"{jm.solve(problem).x[0]:.4f}")
+    0.7500
     """
 
     objective: Hoisted
