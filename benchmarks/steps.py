@@ -103,9 +103,11 @@ def unrolled(seed):
     args = 1e-4, jnp.asarray(np.random.default_rng(seed).normal(size=10_000))
     program = jax.jit(jax.grad(final, (0, 1))).lower(*args).compile()
     seconds, (slope, _) = [timed(functools.partial(program, *args)) for _ in range(2)][-1]
-    expected = (final(1.01e-4, args[1]) - final(0.99e-4, args[1])) / 2e-6
+    with jax.enable_x64():
+        centre = np.asarray(args[1], np.float64)
+        expected = float(final(1.001e-4, centre) - final(0.999e-4, centre)) / 2e-7
     note = f"{program.memory_analysis().temp_size_in_bytes / 1e6:.0f} MB"
-    return [row("", OURS, seconds, abs(slope / expected - 1), 0.1, note)]
+    return [row("", OURS, seconds, abs(slope / expected - 1), 0.01, note)]
 
 
 WORKLOADS = steps, unrolled
