@@ -28,8 +28,10 @@ from .online.replicator import replicator
 from .online.stumps import Stumps, WeakLearner
 from .online.vote import Vote, vote
 from .online.voters import Halving, WeightedMajority
+from .problems.constants import Constants
 from .problems.matrix_game import GameSolution, MatrixGame
 from .problems.minimize import Minimize
+from .problems.saddle import Saddle
 from .solvers.frank_wolfe.classic import FrankWolfe
 from .solvers.frank_wolfe.pairwise import PairwiseFrankWolfe
 from .solvers.mirror.accelerated import AcceleratedMirrorDescent
@@ -39,24 +41,32 @@ from .solvers.mwu.best_response import BestResponseMWU
 from .solvers.mwu.optimistic import OptimisticMWU
 from .solvers.mwu.regret_matching import PredictiveRegretMatching
 from .solvers.newton.path_following import PathFollowing
+from .solvers.saddle.extragradient import Extragradient
+from .solvers.saddle.gapd import APD, GAPD, GDA, OGDA
 from .solvers.saddle.restarted import RestartedPrimalDual
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "APD",
+    "GAPD",
+    "GDA",
     "L1",
+    "OGDA",
     "AcceleratedMirrorDescent",
     "AdaHedge",
     "AdaptiveDiagonal",
     "Assessment",
     "BestResponseMWU",
     "Box",
+    "Constants",
     "Domain",
     "DualAveraging",
     "Ensemble",
     "Entropy",
     "Euclidean",
     "Exp3",
+    "Extragradient",
     "FixedShare",
     "FrankWolfe",
     "GameSolution",
@@ -83,6 +93,7 @@ __all__ = [
     "Problem",
     "Reals",
     "RestartedPrimalDual",
+    "Saddle",
     "Simplex",
     "Solution",
     "SolveError",

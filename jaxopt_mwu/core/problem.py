@@ -89,9 +89,9 @@ class Problem(eqx.Module):
         """The fields that `solution_type` adds to `Solution`."""
         return {}
 
-    def presented(self, x: PyTree) -> PyTree:
-        """`x` as the caller knows it, which may have leaves that are not variables."""
-        return x
+    def presented(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A solution's fields, with the point as the caller knows it: not all leaves vary."""
+        return fields
 
     def is_valid(self) -> Array:
         """Whether the data, which may be traced, is acceptable."""

@@ -42,7 +42,7 @@ def as_variables(name: str, tree: Any) -> tuple[PyTree, PyTree]:
         raise ValueError(f"`{name}` holds no numbers.")
     for leaf in leaves:
         check_real(name, leaf.dtype)
-    typed = [leaf for leaf in leaves if _has_own_precision(leaf)] or leaves
+    typed = [leaf for leaf in leaves if has_own_precision(leaf)] or leaves
     dtype = np.result_type(*(float_dtype(leaf.dtype) for leaf in typed))
     return jax.tree.map(_caster(dtype), variables), rest if jax.tree.leaves(rest) else None
 
@@ -82,13 +82,13 @@ def _as_array(name: str, node: Any) -> Any:
         raise ValueError(f"`{name}` has a list that is not a rectangular array.") from error
 
 
-def _has_own_precision(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating) and not getattr(leaf, "weak_type", False)
+def has_own_precision(leaf: Any) -> bool:
+    return eqx.is_inexact_array(leaf) and not getattr(leaf, "weak_type", False)
 
 
 def _caster(dtype: np.dtype) -> Callable[[Any], Any]:
     def cast(leaf: Any) -> Any:
-        if leaf.dtype == dtype and _has_own_precision(leaf):
+        if leaf.dtype == dtype and has_own_precision(leaf):
             return leaf
         return namespace(leaf).asarray(leaf, dtype)
 

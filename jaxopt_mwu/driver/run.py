@@ -126,7 +126,7 @@ def _run(
     spoiler = jnp.where(valid, 1, jnp.nan)
     fields = jax.tree.map(lambda a: a * spoiler if eqx.is_inexact_array(a) else a, fields)
     return problem.solution_type(
-        **fields | {"x": problem.presented(fields["x"])},
+        **problem.presented(fields),
         tolerance=end.tolerance,
         status=status,
         success=status == Status.converged,

@@ -149,7 +149,7 @@ def _solve(
     if request.strict:
         fields = _overwrite(fields, ~answered, jnp.nan)
     solution = problem.solution_type(
-        **fields | {"x": fixed.presented(fields["x"])},
+        **fixed.presented(fields),
         gap=jnp.where(valid, best.gap, jnp.nan),
         tolerance=best.tolerance,
         status=status,
@@ -189,7 +189,7 @@ def _warm_started(problem: Problem, point: Point | None) -> Problem:
 @compiled
 def _best_fields(problem: Problem, point: Point) -> dict[str, Any]:
     problem = stop_gradient(problem)
-    return fields_at(problem, point) | {"x": problem.presented(point[0])}
+    return problem.presented(fields_at(problem, point))
 
 
 def _overwrite(tree: Any, condition: Array, filler: ArrayLike) -> Any:

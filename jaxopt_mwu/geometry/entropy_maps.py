@@ -50,9 +50,22 @@ class Entropy(Mirror):
         return jax.tree.map(jnp.exp, theta)
 
     def divergence(self, u: PyTree, x: PyTree) -> Array:
-        return trees.total(
-            lambda u, x: u * (jnp.log(lifted(u)) - _log_beside(u, x)) + (x - u), u, x
-        )
+        def entries(u: Array, x: Array) -> Array:
+            # For a short move the terms cancel, and a series keeps the digits.
+            is_short = abs(u - x) < trees.eps(x) ** 0.2 * x
+            t = jnp.where(is_short, u - x, 0) / lifted(x)
+            series = x * t**2 * (1 / 2 - t * (1 / 6 - t * (1 / 12 - t / 20)))
+            return jnp.where(
+                is_short, series, u * (jnp.log(lifted(u)) - _log_beside(u, x)) + (x - u)
+            )
+
+        return trees.total(entries, u, x)
+
+    def squared_dual_norm(self, domain: Domain, g: PyTree, x: PyTree) -> Array:
+        if not isinstance(domain, Simplex):
+            return trees.vdot(trees.times(x, g), g)
+        ranges = trees.sub(domain.per_row(jnp.max, g), domain.per_row(jnp.min, g))
+        return trees.total(lambda x, width: x * (width / 2) ** 2, x, ranges)
 
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
         def moved(theta: Array, g: Array, r: Regularizer) -> Array:

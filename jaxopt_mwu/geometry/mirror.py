@@ -69,6 +69,10 @@ class Mirror(eqx.Module):
         """The sum of the two divergences between the ends of a move."""
         return trees.vdot(dual_change, move)
 
+    def squared_dual_norm(self, domain: Domain, g: PyTree, x: PyTree) -> Array:
+        """In the dual of a norm for which `psi` is 1-strongly convex, at least near `x`."""
+        return trees.vdot(g, g)
+
     def tamed(self, position: PyTree) -> PyTree:
         """The same point, at a position from which every direction is within reach."""
         return position
@@ -130,6 +134,9 @@ class Euclidean(Mirror):
 
     def pairing(self, dual_change: PyTree, move: PyTree) -> Array:
         return trees.vdot(self.to_dual(dual_change), move)
+
+    def squared_dual_norm(self, domain: Domain, g: PyTree, x: PyTree) -> Array:
+        return trees.vdot(self.to_primal(g), g)
 
 
 class AdaptiveDiagonal(Euclidean):

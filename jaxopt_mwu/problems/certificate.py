@@ -1,4 +1,4 @@
-"""The certificate of `Minimize`, with its scale and its rounding error.
+"""The certificate of a smooth problem, with its scale and its rounding error.
 
 The scale comes from the curvature at the point itself, so it ignores the start, a shift of the
 value and the cost of an entry that is not in use.
@@ -23,7 +23,7 @@ from ..geometry.spectral import ratio_or
 from . import curvature
 
 if TYPE_CHECKING:
-    from .minimize import Minimize
+    from .variational import Variational
 
 # A gradient's error is measured, but believed only up to this many times the plain estimate:
 # beyond that it is a kink.
@@ -32,11 +32,21 @@ _FLOORS = 4
 
 
 class Outset(NamedTuple):
-    """The norm of the caller's start, the value there, and whether the input is acceptable."""
+    """The norm of the caller's start, the value and the gradient there, and whether it is valid."""
 
     length: Array
     value: Array
+    gradient: PyTree
     valid: Array
+
+
+class Measures(NamedTuple):
+    """The fields of an `Assessment`."""
+
+    gap: Array
+    scale: Array
+    floor: Array
+    error: Array
 
 
 class Reading(NamedTuple):
@@ -64,13 +74,13 @@ def linear_decrease(x: PyTree, g: PyTree, target: PyTree, terms: PyTree) -> Arra
     return trees.total(entries, x, g, target, terms)
 
 
-def gap_from(problem: "Minimize", x: PyTree, g: PyTree, stiffness: Array) -> Array:
+def gap_from(problem: "Variational", x: PyTree, g: PyTree, stiffness: Array) -> Array:
     """The certificate for a gradient that is already known."""
     parts = blocks(problem.domain, problem.regularizers, x, g)
     return jnp.stack([_read(d, r, x, g, x, x, stiffness).gap for d, r, x, g in parts]).sum()
 
 
-def value_and_gap(problem: "Minimize", x: PyTree) -> tuple[Array, Array]:
+def value_and_gap(problem: "Variational", x: PyTree) -> tuple[Array, Array]:
     value, g = problem.value_and_gradient(x)
     fixed, point = stop_gradient((problem, x))
     direction = curvature.wiggle(fixed, point)
@@ -78,15 +88,16 @@ def value_and_gap(problem: "Minimize", x: PyTree) -> tuple[Array, Array]:
     return value, jnp.stack([r.gap for r in _readings(problem, x, g, direction, bend)]).sum()
 
 
-def assess(problem: "Minimize", x: PyTree) -> Assessment:
+def measure(problem: "Variational", x: PyTree) -> tuple[Array, PyTree, Measures]:
+    """The value, the gradient, and the measures with an entry for each block."""
     eps, direction = trees.eps(x), curvature.wiggle(problem, x)
     (value, g), (_, bend) = jax.jvp(problem.value_and_gradient, (x,), (direction,))
     readings = _readings(problem, x, g, direction, bend)
-    gap, scale, error = jnp.array([(r.gap, r.scale, r.error) for r in readings]).sum(0)
+    gap, scale, error = jnp.array([(r.gap, r.scale, r.error) for r in readings]).T
 
     def floor_for(noise: PyTree) -> Array:
         parts = zip(readings, blocks(problem.domain, noise), strict=True)
-        return _FLOORS * jnp.stack([reading.spread(part) for reading, (_, part) in parts]).sum()
+        return _FLOORS * jnp.stack([reading.spread(part) for reading, (_, part) in parts])
 
     # Terms that cancel in the gradient still show in the value: `reach` is their size in `x`.
     length, bent = trees.norm(direction), trees.norm(bend)
@@ -105,11 +116,22 @@ def assess(problem: "Minimize", x: PyTree) -> Assessment:
         return floor_for(trees.add(plain, noise))
 
     floor = floor_for(plain)
-    floor = when((floor < error) & (error <= floor_for(most)), measured_floor, floor)
+    floor = when(((floor < error) & (error <= floor_for(most))).any(), measured_floor, floor)
     scale, floor = (jnp.where(jnp.isfinite(a), a, 0) for a in (scale, floor))
+    return value, g, Measures(gap, scale, floor, error)
+
+
+def concluded(
+    problem: "Variational", x: PyTree, value: Array, total: Measures, runs_away: Array
+) -> Assessment:
+    """A point that `runs_away` far from the start, as if there were no solution, gets no tolerance.
+
+    Far enough out, its gradient would be lost in rounding, and pass for zero.
+    """
+    gap, scale, floor, error = total
     lost = ~jnp.isfinite(value)
-    if problem.is_bounded() is not True:
-        runs_away = _runs_away(problem, x, value, gap)
+    if (bounded := problem.is_bounded()) is not True:
+        runs_away &= (trees.norm(x) > 10 * problem.outset.length) & jnp.logical_not(bounded)
         scale, floor = (jnp.where(runs_away, 0, a) for a in (scale, floor))
         lost |= runs_away & (trees.largest(x) > float(jnp.finfo(gap.dtype).max) ** 0.4)
     gap, error = (jnp.where(lost, jnp.nan, a) for a in (gap, error))
@@ -117,18 +139,9 @@ def assess(problem: "Minimize", x: PyTree) -> Assessment:
     return Assessment(gap, scale, floor, error, ambiguity=jnp.where(is_clear, 0, error))
 
 
-def _runs_away(problem: "Minimize", x: PyTree, value: Array, gap: Array) -> Array:
-    """Whether the function still falls as steeply as on the way here, as one with no minimum does.
-
-    Far enough out, its gradient would be lost in rounding, and pass for zero.
-    """
-    start, length = problem.outset, trees.norm(x)
-    fall = abs(start.value - value)
-    far = (length > 10 * start.length) & (fall > _MOST_NOISE * trees.eps(x) * abs(start.value))
-    return far & (gap * length > fall / 4) & jnp.logical_not(problem.is_bounded())
-
-
-def _readings(problem: "Minimize", x: Any, g: Any, direction: Any, bend: Any) -> list[Reading]:
+def _readings(problem: "Variational", x: Any, g: Any, direction: Any, bend: Any) -> list[Reading]:
+    if not problem.is_symmetric:  # the terms of `<direction, bend>` would cancel
+        bend = jax.tree.map(jnp.copysign, bend, direction)
     parts = blocks(problem.domain, problem.regularizers, x, g, direction, bend)
     return [_read(*part, curvature.stiffness(*lax.stop_gradient(part[2:]))) for part in parts]
 

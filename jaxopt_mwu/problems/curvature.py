@@ -15,22 +15,22 @@ from ..geometry.domain import Domain, each_block
 from ..geometry.spectral import ratio_or
 
 if TYPE_CHECKING:
-    from .minimize import Minimize
+    from .variational import Variational
 
 _PROBES = 8
 
 
-def wiggle(problem: "Minimize", x: PyTree) -> PyTree:
+def wiggle(problem: "Variational", x: PyTree) -> PyTree:
     """A fixed direction along the domain, in which each entry changes by about its own size."""
     return each_block(lambda d, *parts: d.wiggle(*parts), problem.domain, x, trees.scrambled(x))
 
 
 def stiffness(x: PyTree, g: PyTree, direction: PyTree, bend: PyTree) -> Array:
     """The curvature along `direction`, raised so that a step with its inverse stays near `x`."""
-    return ratio_or(0, trees.norm(bend), trees.norm(direction)) + _pull(x, g)
+    return ratio_or(0, trees.norm(bend), trees.norm(direction)) + pull(x, g)
 
 
-def overall(problem: "Minimize", x: PyTree) -> Array:
+def overall(problem: "Variational", x: PyTree) -> Array:
     """A positive `stiffness` of the whole problem."""
     problem, x = stop_gradient((problem, x))
     direction = wiggle(problem, x)
@@ -40,24 +40,35 @@ def overall(problem: "Minimize", x: PyTree) -> Array:
 
 
 def diagonal(hessian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
-    """Numbers like the sizes of the diagonal, which scale the Hessian's rows to equal length.
+    """The sizes of a small Hessian's diagonal, and for a large one numbers like them."""
+    flat, unravel = ravel_pytree(like)
+    if len(flat) > 2 * _PROBES:
+        return equilibrating(hessian, like)
+    return unravel(abs(jnp.diag(_products(hessian, like, jnp.eye(len(flat), dtype=flat.dtype)))))
 
-    A small Hessian gives them exactly. For a large one they are the lengths of the rows times
-    those that remain once the columns are divided by the first: one round of Sinkhorn's scaling.
-    Sampling leaves them off by a factor of about 2.
+
+def equilibrating(jacobian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
+    """Curvatures whose roots, divided out on both sides, leave rows of equal length.
+
+    They are the lengths of the rows times those that remain once the columns are divided by the
+    first: one round of Sinkhorn's scaling. Sampling leaves them off by a factor of about 2.
     """
     flat, unravel = ravel_pytree(like)
-    products = jax.vmap(lambda v: ravel_pytree(hessian(unravel(varying_like(flat[0] > 0, v))))[0])
-    if len(flat) <= 2 * _PROBES:
-        return unravel(abs(jnp.diag(products(jnp.eye(len(flat), dtype=flat.dtype)))))
 
     def refine(columns: Array, seed: Array) -> tuple[Array, Array]:
         probes = trees.scrambled(jnp.zeros((_PROBES, len(flat)), flat.dtype), seed)
-        rows = abs(products(probes * columns[None, :])).mean(0)
+        rows = abs(_products(jacobian, like, probes * columns[None, :])).mean(0)
         return ratio_or(0, jnp.ones_like(rows), rows), rows
 
     _, rows = jax.lax.scan(refine, 1 + 0 * flat, jnp.arange(2))
     return unravel(rows[0] * rows[1])
+
+
+def _products(jacobian: Callable[[PyTree], PyTree], like: PyTree, rows: Array) -> Array:
+    flat, unravel = ravel_pytree(like)
+    return jax.vmap(lambda v: ravel_pytree(jacobian(unravel(v)))[0])(
+        varying_like(flat[0] > 0, rows)
+    )
 
 
 def typical(curvatures: PyTree, weights: PyTree) -> Array:
@@ -69,7 +80,7 @@ def typical(curvatures: PyTree, weights: PyTree) -> Array:
     return jnp.exp(ratio_or(-jnp.inf, logs, trees.total(lambda w: w, weights)))
 
 
-def mobility(problem: "Minimize", x: PyTree) -> PyTree:
+def mobility(problem: "Variational", x: PyTree) -> PyTree:
     """About the inverse of each entry's curvature, as far as the domains take such weights."""
     problem, x = stop_gradient((problem, x))
     g, hessian = jax.linearize(problem.gradient, x)
@@ -80,12 +91,12 @@ def mobility(problem: "Minimize", x: PyTree) -> PyTree:
         expected = trees.vdot(direction, trees.times(entries, direction))
         share = jnp.clip(ratio_or(1, abs(trees.vdot(direction, bend)), expected), 1e-6, 1)
         entries = trees.scaled(entries, jnp.where(share < 0.05, share, 1))
-        usual, pull = typical(entries, trees.full_like(x, 1)), _pull(x, domain.reduced(g))
-        usual = jnp.where(usual > 0, usual, jnp.where(pull > 0, pull, 1))
+        usual, steepness = typical(entries, trees.full_like(x, 1)), pull(x, domain.reduced(g))
+        usual = jnp.where(usual > 0, usual, jnp.where(steepness > 0, steepness, 1))
 
         def inverse(curvature: Array) -> Array:
             known = (curvature > 0) & (curvature < jnp.inf) & domain.takes_weights
-            return 1 / (jnp.where(known, curvature, usual) + (pull if domain.is_curved else 0))
+            return 1 / (jnp.where(known, curvature, usual) + (steepness if domain.is_curved else 0))
 
         return jax.tree.map(inverse, entries)
 
@@ -93,7 +104,7 @@ def mobility(problem: "Minimize", x: PyTree) -> PyTree:
     return each_block(of_block, problem.domain, *parts)
 
 
-def _pull(x: PyTree, g: PyTree) -> Array:
+def pull(x: PyTree, g: PyTree) -> Array:
     """About `|g| / |x|`. A huge cost on an entry that is zero does not count."""
     length = trees.norm(x)
     return ratio_or(0, ratio_or(0, trees.norm(trees.times(x, g)), length), length)

@@ -19,7 +19,7 @@ from ...geometry.mirror import Block, Euclidean, Mirror
 from ...geometry.regularizers import TERMS, has_term
 from ...geometry.simplex import Simplex
 from ...problems import certificate
-from ...problems.minimize import Minimize
+from ...problems.variational import Variational
 
 
 def natural_mirror(block: Block) -> Mirror:
@@ -47,7 +47,7 @@ class Geometry:
 
     def __init__(
         self,
-        problem: Minimize,
+        problem: Variational,
         mirror: PyTree,
         memory: PyTree = None,
         default: Callable[[Block], Mirror] = natural_mirror,
@@ -78,6 +78,13 @@ class Geometry:
         g = jax.tree.map(lambda x, g, r: r.add_gradient(x, g), x, g, exact)
         return certificate.gap_from(self.problem, x, g, 1 / size)
 
+    def mirror_tree(self) -> PyTree:
+        """The maps in use, laid out like the domains."""
+        return self._join(self.mirrors)
+
+    def is_euclidean(self) -> bool:
+        return all(type(m) is Euclidean and m.mobility is None for m in self.mirrors)
+
     def enter(self, x: PyTree) -> PyTree:
         return self._join(self.each(lambda m, b, x: m.enter(b.domain, x), x))
 
@@ -101,6 +108,11 @@ class Geometry:
 
     def divergence(self, u: PyTree, x: PyTree) -> Array:
         return reduce(operator.add, self.each(lambda m, _, *a: m.divergence(*a), u, x))
+
+    def squared_dual_norm(self, g: PyTree, x: PyTree) -> Array:
+        return reduce(
+            operator.add, self.each(lambda m, b, *a: m.squared_dual_norm(b.domain, *a), g, x)
+        )
 
     def first_step_size(self, x: PyTree, g: PyTree) -> Array:
         """One that makes a long move, for a search to start from."""

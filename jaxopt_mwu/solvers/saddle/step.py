@@ -31,7 +31,8 @@ def primal_dual_step(
 ) -> Point:
     """`y` moves first, and `x` then sees a share `theta` of that move.
 
-    `momentum` is the last change of the two gradients, times its factor. With `theta = 1` and a
+    `momentum` is the last change of the two gradients, or only of that in `y`, times its factor.
+    With `theta = 1` and a
     factor of 1 this is the accelerated primal-dual method. With `theta = 2` and no momentum it is
     that method with the turns exchanged, which needs no history and so is a fixed-point map.
     """
@@ -41,6 +42,6 @@ def primal_dual_step(
         ascent = jax.tree.map(lambda g, q: g + q, ascent, momentum[1])
     y_next = view.ascend(y, ascent, y_step)
     descent = view.blended_grad_x(x, y, y_next, theta)
-    if momentum is not None:
+    if momentum is not None and momentum[0] is not None:
         descent = jax.tree.map(lambda g, q: g + (1 - theta) * q, descent, momentum[0])
     return view.descend(x, descent, x_step), y_next

@@ -1,0 +1,79 @@
+"""Step sizes that put the two sides of a saddle problem, and their entries, on one scale."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from ..core import trees
+from ..core.problem import Point
+from ..geometry.domain import Domain, each_block
+from ..geometry.spectral import ratio_or
+from . import curvature
+
+if TYPE_CHECKING:
+    from .field import Field
+
+Jacobian = Callable[[Point], Point]
+
+
+def mobility(field: "Field", point: Point, entrywise: bool = True) -> Point:
+    """In units of their roots, the derivative of the field has entries and rows of about 1."""
+    g, jacobian = jax.linearize(field.gradient, point)
+    found = _by_side(field, jacobian, point, g, trees.full_like(point, 1))
+    if not entrywise:
+        return found
+    entries = curvature.equilibrating(_in_units(jacobian, found), point)
+
+    def relative(domain: Domain, entries: PyTree) -> PyTree:
+        usual = curvature.typical(entries, trees.full_like(entries, 1))
+        usual = jnp.where(usual > 0, usual, 1)
+
+        def inverse(entry: Array) -> Array:
+            return 1 / jnp.where(
+                (entry > 0) & (entry < jnp.inf) & domain.takes_weights, entry, usual
+            )
+
+        return jax.tree.map(inverse, entries)
+
+    found = trees.times(found, each_block(relative, field.domain, entries))
+    return _by_side(field, jacobian, point, g, found)
+
+
+def side_factors(own: Array, cross: Array, lengths: Array) -> Array:
+    """The longest steps `p`, `q` with `p own[0]`, `q own[1]` and `p q cross**2` at most 1.
+
+    Where the coupling leaves a choice, their ratio is that of the squared `lengths`.
+    """
+    ratio = jnp.nan_to_num(lengths[0] / lengths[1], nan=0, posinf=0)
+    ratio = jnp.where(ratio > 0, ratio, jnp.where(own[0] > 0, jnp.inf, jnp.where(own[1] > 0, 0, 1)))
+    p = jnp.fmin(1 / own[0], jnp.fmax(ratio, own[1] / cross) / cross)
+    return jnp.stack([p, jnp.fmin(1 / own[1], 1 / (p * cross) / cross)])
+
+
+def _by_side(field: "Field", jacobian: Jacobian, point: Point, g: Point, mobility: Point) -> Point:
+    scaled, units = _in_units(jacobian, mobility), jax.tree.map(jnp.sqrt, mobility)
+    probe = trees.times(trees.scrambled(point), jax.tree.map(lambda u: 1 + 0 * u, point))
+
+    def response(weights: Array) -> Array:
+        moved = scaled(tuple(map(trees.scaled, probe, weights)))
+        return jnp.stack([trees.norm(side) for side in moved])
+
+    sizes = jnp.stack([1 / trees.norm(side) for side in probe])
+    norms = jax.lax.map(response, jnp.diag(sizes))
+    point, g = jax.tree.map(jnp.divide, point, units), trees.times(field.reduced(g), units)
+    lengths = jnp.stack([trees.norm(side) for side in point])
+    factors = side_factors(jnp.diag(norms), jnp.maximum(norms[0, 1], norms[1, 0]), lengths)
+
+    def finished(mobility: PyTree, factor: Array, *side: Any) -> PyTree:
+        flat = ratio_or(1, jnp.ones_like(factor), curvature.pull(*side))
+        return trees.scaled(mobility, jnp.where((factor > 0) & (factor < jnp.inf), factor, flat))
+
+    return tuple(map(finished, mobility, factors, point, g))
+
+
+def _in_units(jacobian: Jacobian, mobility: Point) -> Jacobian:
+    units = jax.tree.map(jnp.sqrt, mobility)
+    return lambda v: trees.times(units, jacobian(trees.times(units, v)))
