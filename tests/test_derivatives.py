@@ -1,5 +1,7 @@
 """Derivatives of `solve` at the default tolerance, against closed forms and finite differences."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import lineax as lx
@@ -78,7 +80,8 @@ def test_a_loose_atol_leaves_the_derivative_alone(random):
     games = random.uniform(-1, 1, (8, 30, 30)).astype(np.float32)
 
     def gradients(**options):
-        return jax.vmap(jax.grad(lambda A: jm.solve(jm.MatrixGame(A), **options).x.var()))(games)
+        solved = functools.partial(jm.solve, **options)
+        return jax.vmap(jax.grad(lambda A: solved(jm.MatrixGame(A)).x[:15].sum()))(games)
 
     assert_close(gradients(atol=1e-2), gradients(), 1e-3)
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import expm, logm
+from scipy.linalg import expm
 from scipy.optimize import minimize
 from scipy.special import expit, logit, softmax
 
@@ -117,7 +117,9 @@ def test_matrix_entropy_exponentiates_the_sum(x64, random):
     assert_allclose(jax.jacrev(after)(0.3), difference(expected, 0.3, 1.0, 1e-6), atol=1e-8)
     assert_allclose(mirror.to_primal(mirror.to_dual(X)), X, atol=1e-14)
     U = expected(0.1)
-    assert_allclose(mirror.divergence(jnp.asarray(U), X), np.vdot(U, logm(U) - logm(expected(0.3))))
+    traces = [np.trace(expm(-size * gradients.sum(0))) for size in (0.3, 0.1)]
+    divergence = 0.2 * np.vdot(U, gradients.sum(0)) + np.log(traces[0] / traces[1])
+    assert_allclose(mirror.divergence(jnp.asarray(U), X), divergence)
     assert mirror.divergence(jnp.asarray(U), X) >= np.linalg.norm(U - X, "nuc") ** 2 / 2
 
 

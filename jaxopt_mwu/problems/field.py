@@ -1,10 +1,12 @@
 """A saddle problem as one field `F = (gradient in x, minus gradient in y)` on the pair `(x, y)`."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
@@ -21,6 +23,9 @@ class Field(Variational):
 
     is_symmetric = False
     start_name = "`x0` or `y0`"
+
+    def __init__(self, fn: Callable[[Any, Any, Any], Any], *pairs_and_args: Any) -> None:
+        super().__init__(Partial(_of_pair, fn), *pairs_and_args)
 
     def signed(self, tree: Point) -> Point:
         return tree[0], trees.scaled(tree[1], -1)
@@ -53,7 +58,7 @@ class Field(Variational):
         def is_pushed(domain: PyTree, z: PyTree, now: PyTree, first: PyTree) -> Array:
             now, terms = -trees.vdot(now, z), trees.times(first, z)
             first = -trees.total(jnp.asarray, terms)
-            is_real = first > np.sqrt(trees.eps(z)) * trees.total(abs, terms)
+            is_real = first > np.sqrt(trees.eps(z)) * trees.total(jnp.abs, terms)
             return (
                 is_real
                 & (first / 4 < now)
@@ -63,6 +68,10 @@ class Field(Variational):
 
         parts = blocks(self.domain, point, g, self.outset.gradient)
         return jnp.array([is_pushed(*part) for part in parts]).any()
+
+
+def _of_pair(fn: Callable[[Any, Any, Any], Any], pair: Point, args: PyTree) -> Any:
+    return fn(*pair, args)
 
 
 def _each_alone(sides: certificate.Measures) -> certificate.Measures:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
@@ -61,7 +60,7 @@ class Saddle(Problem):
         )
         regularizer = x_regularizer, y_regularizer
         self.field = Field(
-            Partial(_of_pair, fn),
+            fn,
             domain,
             _in_one_dtype(start, given=(x0, y0)),
             fixed,
@@ -121,10 +120,6 @@ class Saddle(Problem):
 
     def with_batch(self, batch: PyTree) -> Self:
         return trees.replaced(self, field=self.field.with_batch(batch))
-
-
-def _of_pair(fn: Callable[[Any, Any, Any], Any], pair: Point, args: PyTree) -> Any:
-    return fn(*pair, args)
 
 
 def _in_one_dtype(start: Point, given: Point) -> Point:

@@ -33,9 +33,9 @@ def field_of(problem: Any) -> Field:
     return field.with_start(problem.unmasked(*start), None)
 
 
-def _minus_payoff(point: Point, data: Any) -> Array:
+def _minus_payoff(x: Array, y: Array, data: Any) -> Array:
     matrix, unit = data
-    return -unit * dot(point[0], matrix @ point[1])
+    return -unit * dot(x, matrix @ y)
 
 
 def plain_mirror(block: Block) -> Mirror:
