@@ -29,9 +29,11 @@ from .online.stumps import Stumps, WeakLearner
 from .online.vote import Vote, vote
 from .online.voters import Halving, WeightedMajority
 from .problems.constants import Constants
+from .problems.growth import growth_ratios
 from .problems.matrix_game import GameSolution, MatrixGame
 from .problems.minimize import Minimize
 from .problems.saddle import Saddle
+from .problems.structured import StructuredSaddle
 from .solvers.frank_wolfe.classic import FrankWolfe
 from .solvers.frank_wolfe.pairwise import PairwiseFrankWolfe
 from .solvers.mirror.accelerated import AcceleratedMirrorDescent
@@ -102,12 +104,14 @@ __all__ = [
     "SquaredL2",
     "Status",
     "Stopping",
+    "StructuredSaddle",
     "Stumps",
     "TraceBall",
     "Vote",
     "WeakLearner",
     "WeightedMajority",
     "adaboost",
+    "growth_ratios",
     "play",
     "replicator",
     "run",
