@@ -34,6 +34,8 @@ from .problems.matrix_game import GameSolution, MatrixGame
 from .problems.minimize import Minimize
 from .problems.saddle import Saddle
 from .problems.structured import StructuredSaddle
+from .solvers.acceleration.anderson import Anderson
+from .solvers.acceleration.restarts import Restarted
 from .solvers.frank_wolfe.classic import FrankWolfe
 from .solvers.frank_wolfe.pairwise import PairwiseFrankWolfe
 from .solvers.mirror.accelerated import AcceleratedMirrorDescent
@@ -43,6 +45,7 @@ from .solvers.mwu.best_response import BestResponseMWU
 from .solvers.mwu.optimistic import OptimisticMWU
 from .solvers.mwu.regret_matching import PredictiveRegretMatching
 from .solvers.newton.path_following import PathFollowing
+from .solvers.saddle.adaptive import AdaptivePrimalDual
 from .solvers.saddle.extragradient import Extragradient
 from .solvers.saddle.gapd import APD, GAPD, GDA, OGDA
 from .solvers.saddle.restarted import RestartedPrimalDual
@@ -58,6 +61,8 @@ __all__ = [
     "AcceleratedMirrorDescent",
     "AdaHedge",
     "AdaptiveDiagonal",
+    "AdaptivePrimalDual",
+    "Anderson",
     "Assessment",
     "BestResponseMWU",
     "Box",
@@ -94,6 +99,7 @@ __all__ = [
     "PredictiveRegretMatching",
     "Problem",
     "Reals",
+    "Restarted",
     "RestartedPrimalDual",
     "Saddle",
     "Simplex",

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from . import trees
 from .problem import Point
 from .step_size import is_valid_step_size
 
@@ -25,6 +26,20 @@ class Stopping(NamedTuple):
     max_steps: int = 100_000
     check_every: int = 16
     aim: float | None = None
+
+
+class Move(NamedTuple):
+    """What a step did to the `coordinates`.
+
+    Attributes:
+        residual: Their change, in units in which the Euclidean norm measures it well.
+        is_regular: Whether that is more than rounding, and the next step is the same map.
+        reflection: The share by which the move could be lengthened and still be stable.
+    """
+
+    residual: PyTree
+    is_regular: ArrayLike = True
+    reflection: ArrayLike = 0.0
 
 
 class Solver(eqx.Module):
@@ -61,6 +76,25 @@ class Solver(eqx.Module):
     def gives_up(self, state: Any) -> ArrayLike:
         """Whether more steps are pointless."""
         return False
+
+    def restarted(self, problem: Any, state: Any) -> PyTree:
+        """For `Restarted`: a fresh state at the point."""
+        return self.init(problem.with_start(*self.point(problem, state)))
+
+    def coordinates(self, problem: Any, state: Any) -> PyTree:
+        """For `Anderson`: all that the next step depends on, in arrays that may be mixed."""
+        if getattr(self, "step_size", 0) is None:
+            raise ValueError(
+                f"Anderson needs a fixed step; give {type(self).__name__} a `step_size`."
+            )
+        return self.point(problem, state)
+
+    def moved_to(self, problem: Any, state: Any, coordinates: PyTree) -> PyTree:
+        """The state at a mix of `coordinates`, which may be infeasible."""
+        return self.init(problem.with_start(*problem.polish(*coordinates)))
+
+    def move(self, problem: Any, before: Any, after: Any) -> Move:
+        return Move(trees.sub(self.coordinates(problem, after), self.coordinates(problem, before)))
 
     def is_valid(self) -> Array:
         """Whether the settings, which may be traced, are acceptable."""

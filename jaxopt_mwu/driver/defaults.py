@@ -9,9 +9,13 @@ from ..core.problem import Problem
 from ..core.solver import Solver, Stopping
 from ..problems.matrix_game import MatrixGame
 from ..problems.minimize import Minimize
+from ..problems.saddle import Saddle
+from ..solvers.acceleration.anderson import Anderson
+from ..solvers.acceleration.restarts import Restarted
 from ..solvers.mirror.accelerated import AcceleratedMirrorDescent
 from ..solvers.mwu.optimistic import OptimisticMWU
 from ..solvers.newton.path_following import PathFollowing
+from ..solvers.saddle.adaptive import AdaptivePrimalDual
 from ..solvers.saddle.restarted import RestartedPrimalDual, WindowedPrimalDual
 
 
@@ -47,12 +51,15 @@ class Plan(NamedTuple):
 
 
 _MINIMIZE = Plan((Stage(AcceleratedMirrorDescent()),), refines_to_floor=False)
+_SADDLE = Plan((Stage(Restarted(Anderson(AdaptivePrimalDual()), None)),), refines_to_floor=False)
 
 
 def default_plan(problem: Problem) -> Plan | None:
     """`None` for a kind of problem that this package does not know."""
     if isinstance(problem, Minimize):
         return _MINIMIZE
+    if isinstance(problem, Saddle):
+        return _SADDLE
     return _game_plan(problem) if isinstance(problem, MatrixGame) else None
 
 

@@ -67,6 +67,9 @@ class Entropy(Mirror):
         ranges = trees.sub(domain.per_row(jnp.max, g), domain.per_row(jnp.min, g))
         return trees.total(lambda x, width: x * (width / 2) ** 2, x, ranges)
 
+    def displacement(self, domain: Domain, after: Logarithms, before: Logarithms) -> PyTree:
+        return hellinger(self.point(domain, after), self.point(domain, before))
+
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
         def moved(theta: Array, g: Array, r: Regularizer) -> Array:
             theta -= size * (g if r.l1 is None else g + r.l1)
@@ -152,6 +155,10 @@ class MatrixEntropy(Mirror):
 
     def stride(self, domain: Domain, x: PyTree) -> ArrayLike:
         return 1.0
+
+
+def hellinger(u: PyTree, x: PyTree) -> PyTree:
+    return jax.tree.map(lambda u, x: 2 * (jnp.sqrt(lifted(u)) - jnp.sqrt(lifted(x))), u, x)
 
 
 def weights_of(domain: Domain, logs: PyTree) -> PyTree:

@@ -64,7 +64,9 @@ def _by_side(field: "Field", jacobian: Jacobian, point: Point, g: Point, mobilit
     sizes = jnp.stack([1 / trees.norm(side) for side in probe])
     norms = jax.lax.map(response, jnp.diag(sizes))
     point, g = jax.tree.map(jnp.divide, point, units), trees.times(field.reduced(g), units)
-    lengths = jnp.stack([trees.norm(side) for side in point])
+    lengths, slopes = (jnp.stack([*map(trees.norm, pair)]) for pair in (point, g))
+    # From the origin, each side has as far to go as it takes to cancel the other's gradient.
+    lengths = jnp.where((lengths > 0).all(), lengths, slopes[::-1])
     factors = side_factors(jnp.diag(norms), jnp.maximum(norms[0, 1], norms[1, 0]), lengths)
 
     def finished(mobility: PyTree, factor: Array, *side: Any) -> PyTree:

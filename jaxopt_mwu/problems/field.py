@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
+from ..core.batching import select
 from ..core.derivatives import stop_gradient
 from ..core.problem import Assessment, Point
-from ..geometry.domain import blocks
+from ..geometry.domain import blocks, each_block
 from ..geometry.spectral import ratio_or
 from . import balance, certificate
 from .variational import Variational
@@ -48,26 +48,23 @@ class Field(Variational):
         value, g, blockwise = certificate.measure(field, point)
         split = len(blocks(field.domain[0]))
         sides = jax.tree.map(lambda a: jnp.stack([a[:split].sum(), a[split:].sum()]), blockwise)
-        return certificate.concluded(
-            field, point, value, _each_alone(sides), field._runs_away(point, g)
+        runs_away = field._runs_away(point, g, sides.floor)
+        return certificate.concluded(field, point, value, _each_alone(sides), runs_away)
+
+    def _runs_away(self, point: Point, g: Point, floors: Array) -> Array:
+        """Whether a side is still pushed outwards as at the start, or too far out to tell."""
+
+        def if_unbounded(domain: PyTree, z: PyTree) -> PyTree:
+            return select(jnp.asarray(domain.is_bounded()), trees.full_like(z, 0), z)
+
+        point = each_block(if_unbounded, self.domain, point)
+        now, first = (
+            jnp.stack([*map(trees.vdot, field, point)]) for field in (g, self.outset.gradient)
         )
-
-    def _runs_away(self, point: Point, g: Point) -> Array:
-        """Whether an unbounded block is still pushed outwards as it was at the start."""
-
-        def is_pushed(domain: PyTree, z: PyTree, now: PyTree, first: PyTree) -> Array:
-            now, terms = -trees.vdot(now, z), trees.times(first, z)
-            first = -trees.total(jnp.asarray, terms)
-            is_real = first > np.sqrt(trees.eps(z)) * trees.total(jnp.abs, terms)
-            return (
-                is_real
-                & (first / 4 < now)
-                & (now < 4 * first)
-                & jnp.logical_not(domain.is_bounded())
-            )
-
-        parts = blocks(self.domain, point, g, self.outset.gradient)
-        return jnp.array([is_pushed(*part) for part in parts]).any()
+        terms = trees.total(jnp.abs, trees.times(self.outset.gradient, point))
+        noise = floors * jnp.stack([*map(trees.norm, point)])
+        is_pushed = ((now / first > 1 / 4) & (now / first < 4)) | (noise > abs(first) / 4)
+        return (is_pushed & (abs(first) > trees.eps(point) ** 0.5 * terms)).any()
 
 
 def _of_pair(fn: Callable[[Any, Any, Any], Any], pair: Point, args: PyTree) -> Any:

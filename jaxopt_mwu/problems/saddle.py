@@ -80,6 +80,10 @@ class Saddle(Problem):
     def args(self) -> PyTree:
         return self.field.args
 
+    @property
+    def is_batch(self) -> bool:
+        return self.field.is_batch
+
     def gradients(self, x: PyTree, y: PyTree) -> Point:
         """The gradients in `x` and in `y` of everything but an L1 term."""
         return self.field.signed(self.field.gradient((x, y)))

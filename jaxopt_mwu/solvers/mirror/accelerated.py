@@ -8,10 +8,12 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...core import trees
 from ...core.batching import select, when
+from ...core.derivatives import stop_gradient
 from ...core.problem import Point
 from ...core.solver import Stopping
 from ...core.step_size import step_size_at
 from ...geometry.spectral import ratio_or
+from ...problems import curvature
 from ...problems.minimize import Minimize, require_minimize
 from . import tailoring
 from .base import MirrorSolver
@@ -139,9 +141,11 @@ class AcceleratedMirrorDescent(MirrorSolver):
         return Geometry(problem, self.mirror, memory, default=tailoring.tailored_mirror)
 
     def _refitted(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
-        memory, position, changed = tailoring.refit(
-            self._geometry(problem, None), state.memory, state.current
-        )
+        position, x, _, _ = state.current
+        fixed, at = stop_gradient((problem, x))
+        curvatures = curvature.diagonal(jax.linearize(fixed.gradient, at)[1], at)
+        geometry, mobility = self._geometry(problem, None), tailoring.relative_mobility(curvatures)
+        memory, position, changed = tailoring.refit(geometry, state.memory, position, x, mobility)
         return state._replace(
             current=state.current._replace(position=position),
             memory=memory,

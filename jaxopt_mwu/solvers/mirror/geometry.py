@@ -103,6 +103,19 @@ class Geometry:
 
         return self._join(self.each(one, dual, g, nearby))
 
+    def projected(self, dual: PyTree, nearby: PyTree) -> PyTree:
+        """The feasible position that is nearest to dual coordinates."""
+
+        def one(mirror: Mirror, block: Block, dual: PyTree, nearby: PyTree) -> PyTree:
+            bare, still = _with_terms(block, ()), trees.full_like(dual, 0)
+            return mirror.descend(bare, dual, still, jnp.ones((), trees.dtype(dual)), nearby)
+
+        return self._join(self.each(one, dual, nearby))
+
+    def displacement(self, after: PyTree, before: PyTree) -> PyTree:
+        """A vector between two positions, whose squared length is about twice their divergence."""
+        return self._join(self.each(lambda m, b, *a: m.displacement(b.domain, *a), after, before))
+
     def pairing(self, dual_change: PyTree, move: PyTree) -> Array:
         return reduce(operator.add, self.each(lambda m, _, *a: m.pairing(*a), dual_change, move))
 

@@ -14,14 +14,13 @@ from ...core.batching import either, select
 from ...core.derivatives import stop_gradient
 from ...geometry.domain import Domain, blocks, each_block
 from ...geometry.entropy import lifted
-from ...geometry.entropy_maps import Entropy, weights_of
+from ...geometry.entropy_maps import Entropy, hellinger, weights_of
 from ...geometry.mirror import Block, Euclidean, Mirror
 from ...geometry.regularizers import has_term
 from ...geometry.simplex import Simplex
 from ...problems import curvature
-from ...problems.minimize import Minimize
+from ...problems.variational import Variational
 from .geometry import Geometry
-from .search import Probe
 
 _FIRST_FIT = 48
 # Curvatures within this factor of the typical one count as equal, since they are only sampled.
@@ -65,6 +64,21 @@ class TailoredOnSimplex(Tailored):
     def point(self, domain: Domain, position: PyTree) -> PyTree:
         return either(self.is_steep, lambda: weights_of(domain, position), lambda: position)
 
+    def divergence(self, u: PyTree, x: PyTree) -> Array:
+        plain = Euclidean(self.mobility).divergence(u, x)
+        return jnp.where(self.is_steep, Entropy().divergence(u, x), plain)
+
+    def squared_dual_norm(self, domain: Domain, g: PyTree, x: PyTree) -> Array:
+        plain = Euclidean(self.mobility).squared_dual_norm(domain, g, x)
+        return jnp.where(self.is_steep, Entropy().squared_dual_norm(domain, g, x), plain)
+
+    def displacement(self, domain: Domain, after: PyTree, before: PyTree) -> PyTree:
+        return either(
+            self.is_steep,
+            lambda: hellinger(weights_of(domain, after), weights_of(domain, before)),
+            lambda: Euclidean(self.mobility).displacement(domain, after, before),
+        )
+
 
 def tailored_mirror(block: Block) -> Mirror:
     if has_term(block.regularizers, "entropy"):
@@ -74,7 +88,7 @@ def tailored_mirror(block: Block) -> Mirror:
     return Tailored() if block.domain.takes_weights else Euclidean()
 
 
-def is_due(problem: Minimize, count: Array) -> Array:
+def is_due(problem: Variational, count: Array) -> Array:
     """After 48 steps and each time that their number has grown fourfold.
 
     Where the certificate is a residual, also at the start: that overlooks an entry of slight
@@ -84,26 +98,32 @@ def is_due(problem: Minimize, count: Array) -> Array:
     return jnp.isin(count, _FIRST_FIT * 4 ** jnp.arange(10)) | ((count == 0) & unbounded)
 
 
-def refit(geometry: Geometry, memory: list[Any], current: Probe) -> tuple[list[Any], PyTree, Array]:
-    """The new memory, the iterate's position under it, and whether it has changed much."""
-    problem, x = stop_gradient((geometry.problem, current.x))
-    entries = curvature.diagonal(jax.linearize(problem.gradient, x)[1], x)
-    usual = curvature.typical(entries, trees.full_like(x, 1))
-    is_steep = _is_steep(problem, x)
+def relative_mobility(curvatures: PyTree) -> PyTree:
+    """1 for an entry whose curvature is like the typical one."""
+    usual = curvature.typical(curvatures, trees.full_like(curvatures, 1))
 
     def mobility(entry: Array) -> Array:
         ratio = jnp.where((entry > 0) & (entry < jnp.inf), usual / entry, 1)
         return jnp.clip(ratio / jnp.clip(ratio, 1 / _ALIKE, _ALIKE), 1 / _WIDEST, _WIDEST)
 
-    def fitted(mirror: Mirror, _: Block, entries: PyTree) -> Fit | None:
+    return jax.tree.map(mobility, curvatures)
+
+
+def refit(
+    geometry: Geometry, memory: list[Any], position: PyTree, x: PyTree, mobility: PyTree
+) -> tuple[list[Any], PyTree, Array]:
+    """The new memory, the iterate's position under it, and whether it has changed much."""
+    problem = geometry.problem
+    is_steep = _is_steep(*stop_gradient((problem, x)))
+
+    def fitted(mirror: Mirror, _: Block, weights: PyTree) -> Fit | None:
         if not isinstance(mirror, Tailored):
             return None
-        weights = jax.tree.map(mobility, entries)
         if isinstance(mirror, TailoredOnSimplex):
             return Fit(select(is_steep, trees.full_like(weights, 1), weights), is_steep)
         return Fit(weights, None)
 
-    new = geometry.each(fitted, entries)
+    new = geometry.each(fitted, mobility)
     fits = iter(zip(memory, new, strict=True))
 
     def moved(_: Domain, position: PyTree, x: PyTree) -> PyTree:
@@ -117,10 +137,10 @@ def refit(geometry: Geometry, memory: list[Any], current: Probe) -> tuple[list[A
         return jnp.any(a != b if a.dtype == bool else (a > 2 * b) | (b > 2 * a))
 
     changed = trees.fold(jnp.logical_or, differs, memory, new)
-    return new, each_block(moved, problem.domain, current.position, current.x), changed
+    return new, each_block(moved, problem.domain, position, x), changed
 
 
-def _is_steep(problem: Minimize, x: PyTree) -> Array:
+def _is_steep(problem: Variational, x: PyTree) -> Array:
     """Whether the gradient changes out of all proportion on leaving a vertex of the simplices."""
     if not any(isinstance(domain, Simplex) for (domain,) in blocks(problem.domain)):
         return jnp.array(False)
@@ -132,7 +152,8 @@ def _is_steep(problem: Minimize, x: PyTree) -> Array:
             vertex, centre = domain.lmo(trees.scaled(x, -1)), domain.restore(trees.full_like(x, 1))
             return trees.add(vertex, trees.sub(centre, vertex), share)
 
-        return problem.gradient(each_block(mixed, problem.domain, x))
+        g = problem.gradient(each_block(mixed, problem.domain, x))
+        return [part for domain, part in blocks(problem.domain, g) if isinstance(domain, Simplex)]
 
     gradients = jax.lax.map(gradient_at, jnp.array([0, 1e-4, 1], problem.dtype))
     near, far = (trees.largest(jax.tree.map(lambda g, i=i: g[i] - g[0], gradients)) for i in (1, 2))

@@ -11,11 +11,10 @@ from ...core.batching import select, when
 from ...core.problem import Point
 from ...core.solver import Solver, Stopping
 from ...problems.matrix_game import MatrixGame, require_game
+from ..acceleration.restarts import REVIEW_EVERY, anchored, has_fallen, is_overdue, rebalanced
 from .game_view import GameView
 from .step import primal_dual_step
 from .window import Whole, Window
-
-_REVIEW_EVERY = 8
 
 
 class Epoch(NamedTuple):
@@ -71,16 +70,13 @@ class RestartedPrimalDual(Solver):
 
         no = jnp.array(False)
         residuals, due, unstable = when(
-            (count % _REVIEW_EVERY == 0) | (count == epoch.first_step),
+            (count % REVIEW_EVERY == 0) | (count == epoch.first_step),
             lambda: self._review(*lax.stop_gradient((view, state, point))),
             (state.residuals, no, no),
         )
         epoch = when(due, lambda: self._restart(problem, view, state, point, unstable), epoch)
         k = (count - epoch.first_step).astype(x_step.dtype)  # -1 at a restart
-        iterate = jax.tree.map(
-            lambda new, old, anchor: ((k + 1) * (2 * new - old) + anchor) / (k + 2),
-            *(point, state.iterate, epoch.anchor),
-        )
+        iterate = jax.tree.map(lambda *z: anchored(*z, k), point, state.iterate, epoch.anchor)
         point = select(due, epoch.anchor, point)
         return RestartedState(iterate, point, count + 1, residuals, epoch)
 
@@ -101,8 +97,8 @@ class RestartedPrimalDual(Solver):
         age, (first, last) = count - epoch.first_step, state.residuals
         first = jnp.where(age == 0, residual, first)
         unstable = residual > jnp.maximum(2 * first, 16 * jnp.finfo(residual.dtype).eps)
-        fallen = (residual <= 0.1 * first) | ((residual <= 0.8 * first) & (residual > last))
-        overdue = (age >= count - 2 * (count // 5)) | (count <= self.settling_steps)
+        fallen = has_fallen(residual, first, last)
+        overdue = is_overdue(age, count) | (count <= self.settling_steps)
         due = (count == 0) | ((age > 0) & (unstable | fallen | overdue))
         return (first, residual), due, unstable
 
@@ -126,7 +122,8 @@ class RestartedPrimalDual(Solver):
         longest = jnp.where(first, 1, jnp.where(unstable, 0.7, 2) * epoch.step_size)
         step_size = jnp.minimum(safety / norm, jnp.minimum(longest, 1e4))
 
-        balance = jnp.where(first | unstable, epoch.balance, _rebalanced(view, epoch, point))
+        balance = rebalanced(epoch.balance, view.squared_distances(point, epoch.anchor), most=10)
+        balance = jnp.where(first | unstable, epoch.balance, jnp.clip(balance, 1e-3, 1e3))
         first_step, number = state.steps + 1, epoch.number + 1
         return Epoch(window, anchor, first_step, step_size, balance, stiffest_move, number)
 
@@ -142,14 +139,6 @@ class WindowedPrimalDual(RestartedPrimalDual):
 
     def gives_up(self, state: RestartedState) -> Array:
         return state.epoch.window.overflows & (state.epoch.first_step > 2 * self.settling_steps)
-
-
-def _rebalanced(view: GameView, epoch: Epoch, point: Point) -> Array:
-    """Halfway, in logarithms, to the ratio of the distances that the players have travelled."""
-    x_travel, y_travel = view.squared_distances(point, epoch.anchor)
-    factor = jnp.clip(jnp.sqrt(y_travel / x_travel) / epoch.balance, 0.1, 10)
-    factor = jnp.where((x_travel == 0) | (y_travel == 0), 1, factor)
-    return jnp.clip(epoch.balance * jnp.sqrt(factor), 1e-3, 1e3)
 
 
 def _in_game(game: MatrixGame, state: RestartedState, point: Point) -> Point:

@@ -69,6 +69,11 @@ class Sides:
     def ascend(self, y: PyTree, direction: PyTree, step_size: Array) -> PyTree:
         return self.y.descend(self.y.dual(y), trees.scaled(direction, -1), step_size, y)
 
+    def residual(self, after: Point, before: Point, sizes: Array) -> Point:
+        """The move between two positions, in the norm that the step sizes define."""
+        x, y = self.both.displacement(after, before)
+        return trees.scaled(x, sizes[0] ** -0.5), trees.scaled(y, sizes[1] ** -0.5)
+
     def divergences(self, a: Point, b: Point) -> Array:
         return jnp.stack([self.x.divergence(a[0], b[0]), self.y.divergence(a[1], b[1])])
 

@@ -1,0 +1,1 @@
+"""Wrappers that speed up another solver."""

@@ -1,0 +1,60 @@
+"""The memory of Anderson acceleration, kept orthonormal by a truncated Gram-Schmidt process."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ...core.linear_map import dot
+
+
+class Secants(NamedTuple):
+    """Orthonormal changes of the residual, and the changes of the image that go with them.
+
+    Attributes:
+        weights: The last residual's component along each row.
+        is_used: Which rows count.
+    """
+
+    residual_changes: Array
+    image_changes: Array
+    weights: Array
+    is_used: Array
+
+    @classmethod
+    def empty(cls, memory: int, like: Array) -> "Secants":
+        rows = jnp.zeros((memory, like.size), like.dtype)
+        return cls(rows, rows, rows[:, 0], jnp.zeros(memory, bool))
+
+    def forgotten(self) -> "Secants":
+        return self._replace(weights=0 * self.weights, is_used=jnp.zeros_like(self.is_used))
+
+    def correction(self) -> Array:
+        """What to subtract from the last image to leave the least residual."""
+        return dot(self.weights, self.image_changes)
+
+    def extended(
+        self, change: Array, image_change: Array, residual: Array, is_new: Array, row: Array
+    ) -> "Secants":
+        """With the latest changes in place of `row`. Unless they are new, it forgets everything."""
+        is_row = jnp.arange(len(self.weights)) == row
+        is_used = self.is_used & ~is_row & is_new
+        weights = jnp.where(is_used, dot(self.residual_changes, residual), 0)
+        overlaps = jnp.where(is_used, weights - self.weights, 0)
+        change -= dot(overlaps, self.residual_changes)
+        image_change -= dot(overlaps, self.image_changes)
+        # A change that the others explain would bring in only their rounding errors.
+        left = dot(change, change)
+        is_new &= left > jnp.maximum(1e-6 * jnp.sum(overlaps**2), jnp.finfo(left.dtype).tiny ** 0.9)
+        factor = lax.rsqrt(jnp.where(is_new, left, 1))
+
+        def stored(rows: Array, new: Array) -> Array:
+            return lax.dynamic_update_index_in_dim(rows, jnp.where(is_new, factor * new, 0), row, 0)
+
+        return Secants(
+            stored(self.residual_changes, change),
+            stored(self.image_changes, image_change),
+            jnp.where(is_new, jnp.where(is_row, factor * dot(change, residual), weights), 0),
+            (is_used | is_row) & is_new,
+        )
