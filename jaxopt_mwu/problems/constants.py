@@ -37,9 +37,22 @@ class Constants(eqx.Module):
         along = jnp.hypot(self.xx + self.yy, self.xy - self.yx)
         return (along + jnp.hypot(self.xx - self.yy, self.xy + self.yx)) / 2
 
+    def over_lipschitz(self, share: float) -> Array:
+        """The step size `share / lipschitz`, or 1 if any is safe."""
+        return _step_size(share, self.lipschitz)
+
     def step_sizes(self, theta: Any, balance: Any) -> tuple[Array, Array]:
         """0.99 of the longest safe steps. A side on which any is safe takes 1."""
         coupling = self.yx + (1 - theta) * self.xy
         bounds = (2 - theta) * self.xx + balance * coupling, 2 * self.yy + coupling / balance
-        x_step, y_step = (0.99 / jnp.where(bound > 0, bound, 0.99) for bound in bounds)
-        return x_step, y_step
+        return _step_size(0.99, bounds[0]), _step_size(0.99, bounds[1])
+
+
+def check_constants(constants: Any) -> None:
+    if not isinstance(constants, Constants):
+        raise TypeError(f"`constants` must be a `Constants`; got {type(constants).__name__}.")
+
+
+def _step_size(share: float, bound: Any) -> Array:
+    # A traced bound that is NaN or negative must spoil the step, so that the solver reports it.
+    return share / jnp.where(bound == 0, share, bound)

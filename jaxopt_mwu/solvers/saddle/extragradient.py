@@ -4,22 +4,21 @@ import functools
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from ...core import trees
 from ...core.batching import select
 from ...core.derivatives import differentiated_as, stop_gradient
-from ...core.problem import Point
-from ...problems.constants import Constants
-from .base import GROWTH, Progress, SaddleSolver, backtrack, is_lost_in_rounding, sizes_at
+from ...problems.constants import Constants, check_constants
+from .base import Progress, SaddleSolver, Search, backtrack, sizes_at
+from .pace import Pace
 from .step import primal_dual_step
 from .view import View
 
 
 class ExtragradientState(NamedTuple):
     progress: Progress
-    growth: Array  # of the search's next trial
+    pace: Pace
 
 
 class Extragradient(SaddleSolver):
@@ -37,41 +36,42 @@ class Extragradient(SaddleSolver):
     @classmethod
     def from_constants(cls, constants: Constants, **settings: Any) -> Self:
         """With the step size `0.9 / L`."""
-        return cls(0.9 / constants.lipschitz, **settings)
+        check_constants(constants)
+        return cls(constants.over_lipschitz(0.9), **settings)
 
     def init(self, problem: Any, key: PRNGKeyArray | None = None) -> ExtragradientState:
         sides = self.sides(problem)
-        return ExtragradientState(self.start(sides), jnp.ones((), sides.field.dtype))
+        return ExtragradientState(self.start(sides), Pace.first(sides.field.x0))
 
     def step(self, problem: Any, state: ExtragradientState) -> ExtragradientState:
-        sides, (progress, growth) = self.sides(problem), state
+        sides, (progress, pace) = self.sides(problem), state
         here = sides.both.point(progress.position)
         origin = progress.position, here, sides.gradients(here)
-        if self.step_size is None:
-            trial = functools.partial(Extragradient._ahead, *stop_gradient((self, problem, origin)))
-            sizes, found, accepted, trials = backtrack(
-                trial, growth * progress.step_sizes, origin[1:]
-            )
-            ahead, g = differentiated_as(lambda: self._ahead(problem, origin, sizes)[0], found)
-            growth = jnp.where(is_lost_in_rounding(*lax.stop_gradient((ahead, here))), 1, GROWTH)
-        else:
-            sizes = sizes_at(self.step_size, progress.steps, sides.field.dtype)
-            (ahead, g), accepted, trials = (
-                self._ahead(problem, origin, sizes)[0],
-                jnp.array(True),
-                1,
-            )
+        sizes, (ahead, g), accepted, trials = self._look_ahead(problem, state, origin)
         position = primal_dual_step(View(sides, here, g), progress.position, *sizes, theta=0)
         position, ahead = select(accepted, (position, ahead), origin[:2])
         progress = progress.after(position, ahead, sizes, trials, ~accepted)
-        return ExtragradientState(progress, growth.astype(sizes.dtype))
+        if self.step_size is None:
+            pace = pace.after(ahead, here, origin[2], progress)
+        return ExtragradientState(progress, pace)
 
-    def _ahead(self, problem: Any, origin: Any, sizes: Array) -> tuple[tuple[Point, Point], Array]:
+    def _look_ahead(self, problem: Any, state: ExtragradientState, origin: Any) -> Search:
+        (progress, pace), data = state, (self, problem, state.pace, origin)
+        trial = functools.partial(Extragradient._trial, *data)
+        if self.step_size is not None:
+            sizes = sizes_at(self.step_size, progress.steps, progress.step_sizes.dtype)
+            return Search(sizes, trial(sizes)[0], jnp.array(True), jnp.int32(1))
+        fixed = functools.partial(Extragradient._trial, *stop_gradient(data))
+        found = backtrack(fixed, pace.growth * progress.step_sizes, origin[1:])
+        outcome = differentiated_as(lambda: trial(found.step_sizes)[0], found.outcome)
+        return found._replace(outcome=outcome)
+
+    def _trial(self, problem: Any, pace: Pace, origin: Any, sizes: Array) -> tuple[Any, Array]:
         """`w` and the gradients there, and whether the guarantee holds."""
         sides, (position, here, g) = self.sides(problem), origin
         ahead = sides.both.point(primal_dual_step(View(sides, here, g), position, *sizes, theta=0))
         g_ahead = sides.gradients(ahead)
         felt = jnp.sum(sizes * sides.squared_dual_norms(trees.sub(g_ahead, g), here))
         spent = 2 * jnp.sum(sides.divergences(ahead, here) / sizes)
-        holds = (felt <= 0.9**2 * spent) | is_lost_in_rounding(ahead, here)
+        holds = (felt <= 0.9**2 * spent) | pace.is_noise(ahead, here, sizes)
         return (ahead, g_ahead), holds & jnp.isfinite(felt + spent)

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...core import trees
 from ...core.batching import select
 from ...core.checks import as_nonnegative, as_positive, is_nonnegative, namespace, require
 from ...core.derivatives import differentiated_as, stop_gradient
 from ...core.problem import Point
-from ...problems.constants import Constants
-from .base import GROWTH, Progress, SaddleSolver, backtrack, is_lost_in_rounding, sizes_at
+from ...problems.constants import Constants, check_constants
+from .base import Progress, SaddleSolver, backtrack, sizes_at
+from .pace import Pace
 from .step import primal_dual_step
 from .view import Sides, View, is_exactly
 
@@ -25,7 +25,15 @@ class GAPDState(NamedTuple):
     progress: Progress
     previous: Point  # the gradients at the iterate before
     current: Point | None  # those at the iterate, if a search has already paid for them
-    growth: Array  # of the search's next trial
+    pace: Pace
+
+
+class _TrialView(View):
+    """Keeps the step's mixed gradient for the test. The compiler does not always share the two."""
+
+    def mixed_grad_x(self, y_next: PyTree) -> PyTree:
+        self.mixed = super().mixed_grad_x(y_next)
+        return self.mixed
 
 
 def _as_theta(theta: Any) -> Any:
@@ -78,6 +86,8 @@ class GAPD(SaddleSolver):
 
     def __check_init__(self) -> None:
         require(namespace(self.theta).asarray(self.theta) <= 1, "`theta` must be from 0 to 1.")
+        if self.strong_convexity is not None and not is_exactly(self.theta, 1):
+            raise ValueError("`strong_convexity` needs `theta = 1`, as a Python number.")
 
     @classmethod
     def from_constants(
@@ -89,6 +99,7 @@ class GAPD(SaddleSolver):
         `alpha = 1 / (1 + min(mu_x tau, mu_y sigma))`, in Euclidean geometry, the squared distance
         to the saddle point falls like `alpha**K`.
         """
+        check_constants(constants)
         tau, sigma = constants.step_sizes(_as_theta(theta), as_positive("balance", balance))
         alpha = 1 / (1 + jnp.minimum(constants.mu_x * tau, constants.mu_y * sigma))
         return cls((tau, sigma), theta=theta, **{"alpha": alpha} | settings)
@@ -100,7 +111,7 @@ class GAPD(SaddleSolver):
         progress = self.start(sides)
         g = self._gradients(sides, sides.both.point(progress.position))
         current = g if self.step_size is None else None
-        return GAPDState(progress, g, current, jnp.ones((), sides.field.dtype))
+        return GAPDState(progress, g, current, Pace.first(sides.field.x0))
 
     def step(self, problem: Any, state: GAPDState) -> GAPDState:
         sides, progress = self.sides(problem), state.progress
@@ -157,34 +168,34 @@ class GAPD(SaddleSolver):
         sides, progress, g = self.sides(problem), state.progress, state.current
         assert g is not None
         old, theta = sides.both.point(progress.position), self.theta
-        view, alpha = View(sides, old, g), self.alpha * progress.step_sizes[1] / sizes[1]
+        view, alpha = _TrialView(sides, old, g), self.alpha * progress.step_sizes[1] / sizes[1]
         position = self._moved(view, progress.position, state.previous, sizes, alpha)
         new = sides.both.point(position)
         g_new, move = sides.gradients(new), trees.sub(new[0], old[0])
         x_change, y_change = sizes * sides.squared_dual_norms(trees.sub(g_new, g), old)
         felt = (1 - theta) ** 2 * x_change + y_change
-        if not is_exactly(theta, 0):  # the compiler shares this gradient with the step
-            bend = trees.sub(g_new[0], view.mixed_grad_x(position[1]))
+        if not is_exactly(theta, 0):
+            bend = trees.sub(g_new[0], view.mixed)
             if self.strong_convexity is not None:
                 bend = trees.add(bend, move, -self.strong_convexity)
             felt += theta * trees.vdot(bend, move)
         spent = jnp.sum(sides.divergences(new, old) / sizes)
-        holds = (felt <= 0.45 * spent) | is_lost_in_rounding(new, old)
+        holds = (felt <= 0.45 * spent) | state.pace.is_noise(new, old, sizes)
         return (position, new, g_new), holds & jnp.isfinite(felt + spent)
 
     def _search(self, problem: Any, state: GAPDState) -> GAPDState:
         progress, fixed = state.progress, stop_gradient((self, problem, state))
         old = self.sides(problem).both.point(progress.position)
+        assert state.current is not None
         unmoved = progress.position, old, state.current
-        first = state.growth * self._accelerated(progress)
+        first = state.pace.growth * self._accelerated(progress)
         found = backtrack(functools.partial(GAPD._trial, *fixed), first, unmoved)
         outcome = differentiated_as(
             lambda: self._trial(problem, state, found.step_sizes)[0], found.outcome
         )
         position, new, g = select(found.accepted, outcome, unmoved)
-        growth = jnp.where(is_lost_in_rounding(*lax.stop_gradient((new, old))), 1, GROWTH)
         progress = progress.after(position, new, found.step_sizes, found.trials, ~found.accepted)
-        return GAPDState(progress, state.current, g, growth.astype(first.dtype))
+        return GAPDState(progress, state.current, g, state.pace.after(new, old, g, progress))
 
 
 class APD(GAPD):
@@ -217,7 +228,8 @@ class OGDA(GAPD):
     @classmethod
     def from_constants(cls, constants: Constants, **settings: Any) -> Self:
         """With the step size `0.49 / L`."""
-        return cls(0.49 / constants.lipschitz, **settings)
+        check_constants(constants)
+        return cls(constants.over_lipschitz(0.49), **settings)
 
 
 class GDA(GAPD):
@@ -238,5 +250,6 @@ class GDA(GAPD):
     @classmethod
     def from_constants(cls, constants: Constants, **settings: Any) -> Self:
         """With the step size `min(mu_x, mu_y) / L**2`, for moduli of strong convexity."""
+        check_constants(constants)
         mu = as_positive("min(mu_x, mu_y)", jnp.minimum(constants.mu_x, constants.mu_y))
         return cls(mu / constants.lipschitz**2, **settings)
