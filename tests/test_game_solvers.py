@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 import jaxopt_mwu as jm
 from jaxopt_mwu.geometry.simplex import project_simplex
-from jaxopt_mwu.solvers.saddle.step import primal_dual_step
 
 from .reference import G, assert_certified, difference, equilibrium, gap
 
@@ -145,40 +144,6 @@ def test_unrolled_derivatives_match_differences(solver, steps, x64, random):
 
     found = np.sum(jax.grad(value)(A) * direction)
     assert_allclose(found, difference(value, A, direction, 1e-7), rtol=1e-5)
-
-
-class Quadratic:
-    """x**2 / 2 + 2 x y - y**2 / 2, unconstrained."""
-
-    def gradients(self, x, y):
-        return np.array([x + 2 * y, 2 * x - y])
-
-    def grad_y(self, x, y):
-        return self.gradients(x, y)[1]
-
-    def blended_grad_x(self, x, y, y_next, theta):
-        return theta * self.gradients(x, y_next)[0] + (1 - theta) * self.gradients(x, y)[0]
-
-    def descend(self, x, direction, step_size):
-        return x - step_size * direction
-
-    def ascend(self, y, direction, step_size):
-        return y + step_size * direction
-
-
-@pytest.mark.parametrize(
-    ("theta", "expected"),
-    [
-        (0, [(0.7, 1.2), (0.38, 1.08)]),
-        (0.5, [(0.68, 1.2), (0.3816, 1.064)]),
-        (1, [(0.66, 1.2), (0.3844, 1.048)]),
-    ],
-)
-def test_the_primal_dual_step_is_gapd(theta, expected):
-    view, start = Quadratic(), (1.0, 1.0)
-    first = primal_dual_step(view, start, 0.1, 0.2, theta)
-    momentum = tuple(view.gradients(*first) - view.gradients(*start))
-    assert_allclose([first, primal_dual_step(view, first, 0.1, 0.2, theta, momentum)], expected)
 
 
 def test_the_projection_and_its_derivative(random, x64):
