@@ -5,10 +5,12 @@ import json
 import os
 from pathlib import Path
 
-from . import games, minimize, report, steps
+from . import games, minimize, report, saddles, steps
 from .measure import in_fresh_process
 
-WORKLOADS = {w.__name__: w for module in (games, minimize, steps) for w in module.WORKLOADS}
+WORKLOADS = {
+    w.__name__: w for module in (games, minimize, steps, saddles) for w in module.WORKLOADS
+}
 
 
 def main():

@@ -83,9 +83,9 @@ class Solver(eqx.Module):
 
     def coordinates(self, problem: Any, state: Any) -> PyTree:
         """For `Anderson`: all that the next step depends on, in arrays that may be mixed."""
-        if getattr(self, "step_size", 0) is None:
+        if (size := getattr(self, "step_size", 0)) is None or callable(size):
             raise ValueError(
-                f"Anderson needs a fixed step; give {type(self).__name__} a `step_size`."
+                f"Anderson needs a fixed step; give {type(self).__name__} a number as `step_size`."
             )
         return self.point(problem, state)
 

@@ -28,7 +28,7 @@ def as_arrays(name: str, tree: Any) -> PyTree:
 
 
 def as_variables(name: str, tree: Any) -> tuple[PyTree, PyTree]:
-    """The variables and the rest, to be joined by `eqx.combine`. The rest is `None` if empty.
+    """The variables and the rest, to be `joined` again. The rest is `None` if empty.
 
     Inside an Equinox module the float arrays are variables. Elsewhere every number is one.
     """
@@ -48,7 +48,10 @@ def as_variables(name: str, tree: Any) -> tuple[PyTree, PyTree]:
 
 
 def joined(variables: PyTree, rest: PyTree) -> PyTree:
-    return variables if rest is None else eqx.combine(variables, rest)
+    """`rest`, or any part of it, may be `None`."""
+    return jax.tree.map(
+        lambda r, v: v if r is None else r, rest, variables, is_leaf=lambda r: r is None
+    )
 
 
 def check_broadcasts(name: str, values: PyTree, x: PyTree) -> None:

@@ -125,12 +125,15 @@ class Anderson(Wrapper):
     def restarted(self, problem: Any, state: AndersonState) -> AndersonState:
         inner, (count, first, least) = self.solver.restarted(problem, state.inner), state.streak
         start, _ = ravel_pytree(self.solver.coordinates(problem, inner))
-        has_stalled = ~state.is_anchoring & (count >= _PATIENCE) & (least > first / 4)
+        is_late = state.steps >= _PATIENCE
+        has_stalled = is_late & (4 * count >= state.steps) & (least > first / 4)
         return state._replace(
             inner=inner,
             proposal=start,
             secants=state.secants.forgotten(),
             streak=state.streak._replace(steps=0 * count),
             anchor=start,
-            is_anchoring=has_stalled | ((state.steps >= _PATIENCE) & (state.reflection > 0.9)),
+            is_anchoring=jnp.where(
+                has_stalled, ~state.is_anchoring, is_late & (state.reflection > 0.9)
+            ),
         )

@@ -29,7 +29,7 @@ def anchored(
     image: Array, start: Array, anchor: Array, k: Array, reflection: ArrayLike = 1
 ) -> Array:
     """Halpern's k-th iterate since `anchor`, for a step that took `start` to `image`."""
-    return ((k + 1) * (image + reflection * (image - start)) + anchor) / (k + 2)
+    return anchor + (k + 1) / (k + 2) * (image - anchor + reflection * (image - start))
 
 
 def rebalanced(balance: Array, travel: tuple[Array, Array], most: float) -> Array:

@@ -15,7 +15,6 @@ from ...core.solver import Move, Solver, Stopping
 from ..acceleration.restarts import rebalanced
 from ..mirror import tailoring
 from . import stiffness
-from .base import is_lost_in_rounding
 from .step import primal_dual_step
 from .view import Sides, View
 
@@ -61,7 +60,7 @@ class AdaptivePrimalDual(Solver):
         start, dtype = sides.field.x0, sides.field.dtype
         position, unknown = sides.both.enter(start), jnp.zeros(3, dtype)
         tuning = Tuning(jnp.zeros(2, dtype), unknown, unknown, position, jnp.array(False), zero)
-        move = Move(trees.full_like(start, 0), jnp.array(False), None)
+        move = Move(trees.full_like(start, 0), jnp.array(False), unknown[0])
         return AdaptiveState(position, move, tuning, memory, start, zero, zero)
 
     def step(self, problem: Any, state: AdaptiveState) -> AdaptiveState:
@@ -85,7 +84,7 @@ class AdaptivePrimalDual(Solver):
         position, tuning, is_same = when(is_due, checked, (position, tuning, jnp.array(True)))
         return state._replace(
             position=position,
-            move=Move(residual, is_same & ~tuning.is_resting, None),
+            move=Move(residual, is_same & ~tuning.is_resting, state.move.reflection),
             tuning=tuning._replace(trust=tuning.trust + 1),
             steps=state.steps + 1,
         )
@@ -112,7 +111,7 @@ class AdaptivePrimalDual(Solver):
         fixed, (sizes, known, seen, *_) = stop_gradient((problem, state.tuning))
         sides, point = _sides(fixed, state.memory), lax.stop_gradient(self.point(problem, state))
         # A side whose moves are lost in rounding must not get shorter steps for standing still.
-        blur = (1000 * trees.eps(point)) ** 2 * sides.divergences(trees.full_like(point, 0), point)
+        blur = trees.eps(point) ** (2 / 3) * sides.divergences(trees.full_like(point, 0), point)
         travel = sides.divergences(point, state.home) + blur
         balance = rebalanced(jnp.sqrt(sizes[1] / sizes[0]), (travel[0], travel[1]), most=1e4)
         known = jnp.maximum(seen, known / 4)
@@ -127,8 +126,8 @@ class AdaptivePrimalDual(Solver):
         return {"step_sizes": state.tuning.step_sizes}
 
     def stopping(self, problem: Any) -> Stopping:
-        rtol = 1e-5 if problem.dtype == jnp.float32 else 1e-9
-        return Stopping(rtol, max_steps=200_000, aim=rtol / 10)
+        rtol, aim = (3e-5, 1e-6) if problem.dtype == jnp.float32 else (1e-9, 1e-10)
+        return Stopping(rtol, max_steps=200_000, aim=aim)
 
 
 def _sides(problem: Any, memory: PyTree) -> Sides:
@@ -143,7 +142,9 @@ def _checked(
     old, new, gradients = lax.stop_gradient((state.position, position, gradients))
     measured = stiffness.measure(sides, old, new, gradients)
     is_finite = jnp.isfinite(measured).all()
-    is_resting = is_lost_in_rounding(sides.both.point(new), sides.both.point(old)) & is_finite
+    is_resting = (
+        stiffness.is_lost_in_rounding(sides.both.point(new), sides.both.point(old)) & is_finite
+    )
     is_stable = is_finite & (stiffness.strain(measured, sizes) <= 1)
     is_young = tuning.trust < _FIRST_CHECKS
 

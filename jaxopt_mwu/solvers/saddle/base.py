@@ -12,7 +12,7 @@ from ...core import trees
 from ...core.batching import varying_like
 from ...core.checks import as_positive, is_positive
 from ...core.problem import Point
-from ...core.solver import Solver, Stopping
+from ...core.solver import Move, Solver, Stopping
 from ...core.step_size import as_step_size, is_valid_step_size, step_size_at
 from ..mirror.geometry import as_mirror
 from ..mirror.iterates import Record, first_record
@@ -84,6 +84,31 @@ class SaddleSolver(Solver):
         last = Sides(problem, self.mirror).both.point(state.progress.position)
         return state.progress.record.point(last)
 
+    def restarted(self, problem: Any, state: Any) -> Any:
+        fresh, old = super().restarted(problem, state), state.progress
+        is_learned = self.step_size is None and getattr(self, "strong_convexity", None) is None
+        sizes = (old if is_learned else fresh.progress).step_sizes
+        progress = fresh.progress._replace(step_sizes=sizes, steps=old.steps, trials=old.trials)
+        return fresh._replace(progress=progress, pace=state.pace)
+
+    def coordinates(self, problem: Any, state: Any) -> PyTree:
+        return self.sides(problem).both.dual(state.progress.position)
+
+    def moved_to(self, problem: Any, state: Any, coordinates: PyTree) -> Any:
+        """A search stops growing at its first failure, so that the step becomes one map."""
+        progress, geometry = state.progress, self.sides(problem).both
+        growth = jnp.where(progress.trials > progress.steps, 1, state.pace.growth)
+        return state._replace(
+            progress=progress._replace(position=geometry.projected(coordinates, progress.position)),
+            pace=state.pace._replace(growth=growth),
+        )
+
+    def move(self, problem: Any, before: Any, after: Any) -> Move:
+        (old, old_sizes, *_), (new, sizes, *_) = before.progress, after.progress
+        sides = self.sides(problem)
+        is_noise = after.pace.is_noise(sides.both.point(new), sides.both.point(old), sizes)
+        return Move(sides.residual(new, old, sizes), (sizes == old_sizes).all() & ~is_noise)
+
     def stats(self, state: Any) -> dict[str, Any]:
         return {"step_sizes": state.progress.step_sizes, "trials": state.progress.trials}
 
@@ -128,12 +153,3 @@ def backtrack(
 
     start = lax.stop_gradient(Search(first, blank, jnp.array(False), jnp.int32(0)))
     return lax.while_loop(goes_on, retry, varying_like(trees.is_finite(blank), start))
-
-
-def is_lost_in_rounding(new: Point, old: Point) -> Array:
-    """Such a move shows only noise to a search, which would shrink the steps to nothing."""
-    lost = (
-        trees.largest(trees.sub(a, b)) <= 4 * trees.eps(b) * trees.largest(b)
-        for a, b in zip(new, old, strict=True)
-    )
-    return jnp.logical_and(*lost)

@@ -12,6 +12,7 @@ from ...core.batching import select
 from ...core.checks import as_nonnegative, as_positive, is_nonnegative, namespace, require
 from ...core.derivatives import differentiated_as, stop_gradient
 from ...core.problem import Point
+from ...core.solver import Move
 from ...problems.constants import Constants, check_constants
 from .base import Progress, SaddleSolver, backtrack, sizes_at
 from .pace import Pace
@@ -135,6 +136,21 @@ class GAPD(SaddleSolver):
             progress=progress.after(position, sides.both.point(position), sizes),
             previous=view.gradients,
         )
+
+    def coordinates(self, problem: Any, state: GAPDState) -> PyTree:
+        return super().coordinates(problem, state), state.previous
+
+    def moved_to(self, problem: Any, state: GAPDState, coordinates: PyTree) -> GAPDState:
+        state = super().moved_to(problem, state, coordinates[0])._replace(previous=coordinates[1])
+        if state.current is None:
+            return state
+        sides = self.sides(problem)
+        return state._replace(current=sides.gradients(sides.both.point(state.progress.position)))
+
+    def move(self, problem: Any, before: GAPDState, after: GAPDState) -> Move:
+        move, roots = super().move(problem, before, after), jnp.sqrt(after.progress.step_sizes)
+        momentum = map(trees.scaled, trees.sub(after.previous, before.previous), roots)
+        return move._replace(residual=(move.residual, tuple(momentum)))
 
     def is_valid(self) -> Array:
         settings = self.theta, 1 - self.theta, self.alpha, self.strong_convexity

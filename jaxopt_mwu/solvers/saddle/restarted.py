@@ -1,5 +1,6 @@
 """The restarted primal-dual method for large games."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -76,7 +77,7 @@ class RestartedPrimalDual(Solver):
         )
         epoch = when(due, lambda: self._restart(problem, view, state, point, unstable), epoch)
         k = (count - epoch.first_step).astype(x_step.dtype)  # -1 at a restart
-        iterate = jax.tree.map(lambda *z: anchored(*z, k), point, state.iterate, epoch.anchor)
+        iterate = jax.tree.map(functools.partial(anchored, k=k), point, state.iterate, epoch.anchor)
         point = select(due, epoch.anchor, point)
         return RestartedState(iterate, point, count + 1, residuals, epoch)
 

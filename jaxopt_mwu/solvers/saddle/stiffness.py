@@ -58,3 +58,11 @@ def step_sizes(stiffness: Array, balance: Array, last: Array, most: float) -> Ar
     sizes = jnp.where((sizes > 0) & (sizes < jnp.inf), sizes, 4 * last)
     sizes = jnp.minimum(sizes, jnp.minimum(most * last, _LONGEST))
     return sizes / jnp.maximum(1, _MARGIN * strain(stiffness, sizes))
+
+
+def is_lost_in_rounding(new: Point, old: Point) -> Array:
+    lost = (
+        trees.largest(trees.sub(a, b)) <= 4 * trees.eps(b) * trees.largest(b)
+        for a, b in zip(new, old, strict=True)
+    )
+    return jnp.logical_and(*lost)
