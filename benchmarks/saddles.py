@@ -1,6 +1,5 @@
 """Saddle problems, against optimistic gradient and extragradient at their best fixed steps."""
 
-import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -62,7 +61,7 @@ def _extragradient(case, args, size):
 
 
 def _tuned(name, method, case, target):
-    """A bare scan that knows its best step size, to within 10%, and just how many steps it needs."""
+    """A bare scan that knows its best step size, to within 10%, and how many steps it needs."""
 
     @jax.jit
     def steps_needed(args, size, most):
@@ -182,17 +181,14 @@ def constrained(seed):
 
 def million(seed):
     """The sextic with 1e5 and 1e6 variables at the default tolerance, and its memory, float32."""
+
+    def solved(start, weights):
+        boxes = {"x_domain": jm.Box(-2, 2), "y_domain": jm.Box(0, 2)}
+        return jm.solve(jm.Saddle(_sextic, *start, weights, **boxes))
+
     rows = []
     for n in 50_000, 500_000:
-        fn, start, weights, (x_domain, y_domain) = _sextic_case(np.random.default_rng(seed), n)
-
-        def solved(
-            start,
-            weights,
-            problem=functools.partial(jm.Saddle, fn, x_domain=x_domain, y_domain=y_domain),
-        ):
-            return jm.solve(problem(*start, weights))
-
+        _, start, weights, _ = _sextic_case(np.random.default_rng(seed), n)
         inputs = jax.device_put((start, weights))
         program = jax.jit(solved).lower(*inputs).compile()
         seconds, found = [timed(program, *inputs) for _ in range(2)][-1]

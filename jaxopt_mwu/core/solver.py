@@ -77,8 +77,8 @@ class Solver(eqx.Module):
         """Whether more steps are pointless."""
         return False
 
-    def restarted(self, problem: Any, state: Any) -> PyTree:
-        """For `Restarted`: a fresh state at the point."""
+    def restarted(self, problem: Any, state: Any, steps: Array) -> PyTree:
+        """For `Restarted`: a fresh state at the point, after so many steps in all."""
         return self.init(problem.with_start(*self.point(problem, state)))
 
     def coordinates(self, problem: Any, state: Any) -> PyTree:

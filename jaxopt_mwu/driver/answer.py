@@ -98,8 +98,8 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
     stages, goal = found.refiner.stages[-1:], _TO_THE_FLOOR
     if not found.refiner.refines_to_floor:
         own, slack = stages[0].solver.stopping(problem), found.looseness
-        aim = Accuracy(jnp.maximum(own.aim or own.rtol, slack))
-        goal = Goal(Accuracy(jnp.maximum(own.rtol, slack)), aim)
+        aim = own.aim or own.rtol
+        goal = Goal(*(Accuracy(jnp.maximum(level, slack)) for level in (3 * aim, aim)))
     best = iterate(problem, stages, goal, budget, found.key).best
     return best.point, ~found.success | best.is_clear
 

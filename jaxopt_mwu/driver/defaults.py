@@ -10,8 +10,6 @@ from ..core.solver import Solver, Stopping
 from ..problems.matrix_game import MatrixGame
 from ..problems.minimize import Minimize
 from ..problems.saddle import Saddle
-from ..solvers.acceleration.anderson import Anderson
-from ..solvers.acceleration.restarts import Restarted
 from ..solvers.mirror.accelerated import AcceleratedMirrorDescent
 from ..solvers.mwu.optimistic import OptimisticMWU
 from ..solvers.newton.path_following import PathFollowing
@@ -51,7 +49,7 @@ class Plan(NamedTuple):
 
 
 _MINIMIZE = Plan((Stage(AcceleratedMirrorDescent()),), refines_to_floor=False)
-_SADDLE = Plan((Stage(Restarted(Anderson(AdaptivePrimalDual()), None)),), refines_to_floor=False)
+_SADDLE = Plan((Stage(AdaptivePrimalDual()),), refines_to_floor=False)
 
 
 def default_plan(problem: Problem) -> Plan | None:

@@ -16,8 +16,9 @@ from ..core.derivatives import jvp_in_moving, keep_custom_rules
 from ..core.problem import Point, Problem
 from ..core.trees import replaced
 from ..problems.minimize import Minimize
-from .least_squares import least_squares, symmetric_least_squares
-from .tangents import tangent_of_minimum, tangent_of_root
+from ..problems.saddle import Saddle
+from .least_squares import indefinite_least_squares, least_squares, symmetric_least_squares
+from .tangents import symmetric_tangent, tangent_of_root
 
 
 class Implicit(eqx.Module):
@@ -28,7 +29,7 @@ class Implicit(eqx.Module):
 
     Args:
         rtol: The relative residual to reach: 1e-5 in float32 and 1e-11 in float64 by default. For
-            `Minimize` with a looser tolerance from the caller, it is that one, up to 1e-6.
+            `Minimize` or `Saddle` with a looser tolerance, it is that one, up to 1e-6.
         max_steps: The budget of the default solver, which is matrix-free and gives the
             least-squares answer where the solution is not unique.
         linear_solver: A Lineax solver to use instead, with its own tolerances. The system is
@@ -79,21 +80,31 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
     rest, settings, trusted = eqx.combine(context, static_context)
     point = keep_custom_rules(_solution, static)(*primals)  # this gives the higher orders
     problem = eqx.combine(data, rest)
-    symmetric = isinstance(problem, Minimize) and settings.linear_solver is None
+    symmetric = isinstance(problem, Minimize | Saddle) and settings.linear_solver is None
+    solver = least_squares
+    if symmetric:
+        solver = (
+            indefinite_least_squares if isinstance(problem, Saddle) else symmetric_least_squares
+        )
 
     def change_of(fn: Callable[[Any], PyTree]) -> PyTree:
         return jvp_in_moving(lambda data: fn(eqx.combine(data, rest)), data, tangents[0])[1]
 
     def checked_solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
-        solution, found = _linear_solve(settings, apply, rhs, symmetric)
+        solution, found = _linear_solve(settings, apply, rhs, solver)
         found &= trusted | (rhs == 0).all()
         return jnp.where(found, solution, jnp.nan if strict else 0)
 
     def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
         return lax.custom_linear_solve(apply, rhs, checked_solve, checked_solve, symmetric)
 
-    tangent_of = tangent_of_minimum if symmetric else tangent_of_root
-    return point, tangent_of(problem, point, change_of, solve)
+    if not symmetric:
+        return point, tangent_of_root(problem, point, change_of, solve)
+    if isinstance(problem, Saddle):
+        return point, symmetric_tangent(
+            problem.field, point, lambda fn: change_of(lambda p: fn(p.field)), solve
+        )
+    return point, (symmetric_tangent(problem, point[0], change_of, solve), None)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -111,14 +122,13 @@ def _value_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _linear_solve(
-    settings: Implicit, apply: Callable[[Array], Array], rhs: Array, symmetric: bool
+    settings: Implicit, apply: Callable[[Array], Array], rhs: Array, default: Any
 ) -> tuple[Array, Array]:
     if settings.linear_solver is None:
         rtol, max_steps = settings.rtol, settings.max_steps
         if max_steps is None:
             max_steps = min(1000 + 20 * rhs.size, 50_000)
-        solver = symmetric_least_squares if symmetric else least_squares
-        return in_chunks(lambda: solver(apply, rhs, rtol, max_steps))
+        return in_chunks(lambda: default(apply, rhs, rtol, max_steps))
     import lineax as lx
 
     # `lx.linear_solve` would raise on a singular system under `grad`, whatever `throw` says.

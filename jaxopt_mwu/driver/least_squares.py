@@ -1,15 +1,18 @@
 """The matrix-free linear solves behind implicit derivatives."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from ..core import trees
 from ..core.batching import varying_like, when
 from ..core.linear_map import dot
+
+State = TypeVar("State", "_Search", "_Lanczos")
 
 
 class _Search(NamedTuple):
@@ -61,7 +64,7 @@ def least_squares(
 def symmetric_least_squares(
     apply: Callable[[Array], Array], rhs: Array, rtol: ArrayLike, max_steps: ArrayLike
 ) -> tuple[Array, Array]:
-    """`least_squares` for a symmetric operator.
+    """`least_squares` for a symmetric operator that is expected to be positive.
 
     Plain conjugate gradients do not square the condition number. They need positive curvature, so
     on meeting a direction without it they hand over.
@@ -91,8 +94,65 @@ def symmetric_least_squares(
     return when(~end.converged, lambda: least_squares(apply, rhs, rtol, max_steps), found)
 
 
-def _repeat(step: Callable[[_Search], _Search], start: _Search, max_steps: ArrayLike) -> _Search:
-    def goes_on(search: _Search) -> Array:
+class _Lanczos(NamedTuple):
+    """Pairs hold the newer first."""
+
+    solution: Array
+    basis: tuple[Array, Array]
+    directions: tuple[Array, Array]
+    rotations: tuple[Array, Array]  # each a cosine and a sine
+    link: Array  # between the two basis vectors
+    last_slope: Array  # the residual's length, up to its sign
+    operator_norm: Array
+    steps: Array
+    converged: Array
+
+
+def indefinite_least_squares(
+    apply: Callable[[Array], Array], rhs: Array, rtol: ArrayLike, max_steps: ArrayLike
+) -> tuple[Array, Array]:
+    """`least_squares` for a symmetric operator with eigenvalues of both signs.
+
+    MINRES does not square the condition number. On meeting a null direction it hands over.
+    """
+    null, size = 64 * jnp.finfo(rhs.dtype).eps, trees.norm(rhs)
+
+    def step(search: _Lanczos) -> _Lanczos:
+        (v, v_old), (w, w_old), ((c, s), (c_old, s_old)) = search[1:4]
+        image = apply(v) - search.link * v_old
+        diagonal = dot(v, image)
+        image -= diagonal * v
+        link = jnp.sqrt(dot(image, image))
+        # The new column of the tridiagonal matrix, after the last two Givens rotations.
+        far, near = s_old * search.link, c * c_old * search.link + s * diagonal
+        pivot = c * diagonal - s * c_old * search.link
+        length = jnp.hypot(pivot, link)
+        rotation, direction = (
+            jnp.stack([pivot, link]) / length,
+            (v - near * w - far * w_old) / length,
+        )
+        operator_norm = jnp.maximum(search.operator_norm, jnp.hypot(diagonal, link))
+        is_regular = (null * operator_norm) ** 2 * dot(direction, direction) < 1
+        misfit = jnp.where(is_regular, -rotation[1] * search.last_slope, jnp.nan)
+        return _Lanczos(
+            search.solution + rotation[0] * search.last_slope * direction,
+            (image / link, v),
+            (direction, w),
+            (rotation, search.rotations[0]),
+            *(link, misfit, operator_norm, search.steps + 1, abs(misfit) <= rtol),
+        )
+
+    zeros, zero, still = jnp.zeros_like(rhs), 0 * size, jnp.array([1, 0], rhs.dtype)
+    pairs = (rhs / size, zeros), (zeros, zeros), (still, still)
+    end = _repeat(
+        step, _Lanczos(zeros, *pairs, zero, zero + 1, zero, jnp.int32(0), size == 0), max_steps
+    )
+    found = size * end.solution, end.converged
+    return when(~end.converged, lambda: least_squares(apply, rhs, rtol, max_steps), found)
+
+
+def _repeat(step: Callable[[State], State], start: State, max_steps: ArrayLike) -> State:
+    def goes_on(search: State) -> Array:
         return ~search.converged & (search.steps <= max_steps) & jnp.isfinite(search.last_slope)
 
     return lax.while_loop(goes_on, step, varying_like(start.converged, start))

@@ -34,6 +34,7 @@ class _Carry(NamedTuple):
     steps: Array
     least_error: Array
     improved_at: Array
+    rate: Array  # at which the logarithm of the error fell just now, or 0
     diverged: Array
     fresh: Array
 
@@ -72,7 +73,8 @@ def _run_stages(
             init = functools.partial(stage.solver.init, problem, key=key)
             state = when(steps < limit, init, _blank(init))
         no_error = jnp.full_like(best.error, jnp.inf)
-        start = _Carry(state, best, steps, no_error, steps, jnp.array(False), jnp.array(first))
+        flags = jnp.array(False), jnp.array(first)
+        start = _Carry(state, best, steps, no_error, steps, jnp.zeros_like(no_error), *flags)
         end = _run_stage(problem, stage, goal, limit, start, report)
         stats = stage.solver.stats(end.state) | stats
         alone = first and stage.until is None
@@ -115,12 +117,15 @@ def _run_stage(
         if report is not None:
             report(steps, gap=best.gap)
         improved = ~carry.fresh & (candidate.error < 0.9 * carry.least_error)
+        fall = jnp.log(carry.least_error / candidate.error)
+        rate = fall / (steps - carry.improved_at).astype(fall.dtype)
         return _Carry(
             state,
             best,
             steps,
             least_error=jnp.where(improved, candidate.error, carry.least_error),
             improved_at=jnp.where(improved, steps, carry.improved_at),
+            rate=jnp.where(improved & (rate < jnp.inf), rate, 0),
             diverged=jnp.isnan(candidate.gap) & ~carry.fresh,
             fresh=jnp.array(False),
         )
@@ -151,11 +156,14 @@ def _take_steps(
 
 
 def _steps_to_next_check(carry: _Carry, block: int) -> ArrayLike:
-    """A first-order method that is far from its aim is checked less often."""
+    """A first-order method that is far from its aim is checked less often, but by its arrival."""
     if block == 1:
         return 1
     far = carry.best.error > 3 * carry.best.aim
-    return jnp.where(far, block * jnp.clip(carry.steps // (3 * block), 1, 8), block)
+    usual = jnp.where(far, block * jnp.clip(carry.steps // (3 * block), 1, 8), block)
+    arrival = jnp.log(2 * carry.best.error / carry.best.aim) / carry.rate
+    arrival = jnp.fmin(jnp.maximum(arrival, block / 2), 8 * block).astype(jnp.int32)
+    return jnp.minimum(usual, arrival)
 
 
 def _blank(make: Callable[[], PyTree]) -> PyTree:

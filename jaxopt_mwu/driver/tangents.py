@@ -12,8 +12,7 @@ from jaxtyping import Array, PyTree
 from ..core import trees
 from ..core.problem import Point, Problem
 from ..geometry.domain import blocks
-from ..problems import curvature
-from ..problems.minimize import Minimize
+from ..problems.variational import Variational
 
 # The tangent of a function of the problem.
 ChangeOf = Callable[[Callable[[Any], PyTree]], PyTree]
@@ -38,16 +37,15 @@ def tangent_of_root(problem: Problem, point: Point, change_of: ChangeOf, solve: 
     return unravel(units * solve(scaled_jacobian, -push))
 
 
-def tangent_of_minimum(problem: Any, point: Point, change_of: ChangeOf, solve: Solve) -> Point:
-    """The same move for `Minimize`, from a symmetric system.
+def symmetric_tangent(problem: Variational, x: PyTree, change_of: ChangeOf, solve: Solve) -> PyTree:
+    """The same move for a minimum or a saddle point, from a symmetric system.
 
     A solution is `x = prox(z)` for `z = x - gradient(x)`, in units in which the curvature is about
     1. With `J` and `H` the derivatives of `prox` and `gradient`, and `p` and `q` their changes with
-    the data, `dx = p + J dz` and `(I - J + H J) dz = p - H p - q`. Times `J`, that is symmetric.
+    the data, `dx = p + J dz` and `(I - J + H J) dz = p - H p - q`. Times `J`, and with the rows
+    of maximised variables negated, that is symmetric.
     """
-    assert isinstance(problem, Minimize)
-    x, _ = point
-    mobility = curvature.mobility(problem, x)
+    mobility = problem.mobility(x)
     units, unravel = ravel_pytree(jax.tree.map(jnp.sqrt, mobility))
     g, hessian = jax.linearize(problem.gradient, x)
     z = trees.sub(x, trees.times(mobility, problem.reduced(g)))
@@ -58,6 +56,9 @@ def tangent_of_minimum(problem: Any, point: Point, change_of: ChangeOf, solve: S
 
     def bent(v: Array) -> Array:
         return units * ravel_pytree(hessian(unravel(units * v)))[0]
+
+    def signed(v: Array) -> Array:
+        return ravel_pytree(problem.signed(unravel(v)))[0]
 
     def system(v: Array) -> Array:
         along = free(v)
@@ -71,4 +72,5 @@ def tangent_of_minimum(problem: Any, point: Point, change_of: ChangeOf, solve: S
     if problem.has_movable_kinks:
         shift = ravel_pytree(change_of(lambda problem: problem.prox(z, mobility, x)))[0] / units
         rhs += shift - bent(shift)
-    return unravel(units * (shift + free(solve(system, free(rhs))))), None
+    dz = solve(lambda v: signed(system(v)), signed(free(rhs)))
+    return unravel(units * (shift + free(dz)))

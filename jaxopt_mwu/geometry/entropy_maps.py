@@ -67,8 +67,10 @@ class Entropy(Mirror):
         ranges = trees.sub(domain.per_row(jnp.max, g), domain.per_row(jnp.min, g))
         return trees.total(lambda x, width: x * (width / 2) ** 2, x, ranges)
 
-    def displacement(self, domain: Domain, after: Logarithms, before: Logarithms) -> PyTree:
-        return hellinger(self.point(domain, after), self.point(domain, before))
+    def displacement(
+        self, domain: Domain, after: Logarithms, before: Logarithms, size: Array
+    ) -> PyTree:
+        return hellinger(self.point(domain, after), self.point(domain, before), size)
 
     def descend(self, block: Block, dual: PyTree, g: PyTree, size: Array, nearby: PyTree) -> PyTree:
         def moved(theta: Array, g: Array, r: Regularizer) -> Array:
@@ -157,8 +159,9 @@ class MatrixEntropy(Mirror):
         return 1.0
 
 
-def hellinger(u: PyTree, x: PyTree) -> PyTree:
-    return jax.tree.map(lambda u, x: 2 * (jnp.sqrt(lifted(u)) - jnp.sqrt(lifted(x))), u, x)
+def hellinger(u: PyTree, x: PyTree, size: Array) -> PyTree:
+    roots = (jax.tree.map(lambda p: jnp.sqrt(lifted(p)), weights) for weights in (u, x))
+    return trees.scaled(trees.sub(*roots), 2 * lax.rsqrt(size))
 
 
 def weights_of(domain: Domain, logs: PyTree) -> PyTree:

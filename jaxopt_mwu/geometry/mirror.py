@@ -73,9 +73,10 @@ class Mirror(eqx.Module):
         """In the dual of a norm for which `psi` is 1-strongly convex, at least near `x`."""
         return trees.vdot(g, g)
 
-    def displacement(self, domain: Domain, after: PyTree, before: PyTree) -> PyTree:
-        """A vector between two positions, whose squared length is about twice their divergence."""
-        return trees.sub(self.point(domain, after), self.point(domain, before))
+    def displacement(self, domain: Domain, after: PyTree, before: PyTree, size: Array) -> PyTree:
+        """A vector between two positions, of squared length about `2 * divergence / size`."""
+        move = trees.sub(self.point(domain, after), self.point(domain, before))
+        return trees.scaled(move, jax.lax.rsqrt(size))
 
     def tamed(self, position: PyTree) -> PyTree:
         """The same point, at a position from which every direction is within reach."""
@@ -142,11 +143,12 @@ class Euclidean(Mirror):
     def squared_dual_norm(self, domain: Domain, g: PyTree, x: PyTree) -> Array:
         return trees.vdot(self.to_primal(g), g)
 
-    def displacement(self, domain: Domain, after: PyTree, before: PyTree) -> PyTree:
-        move = trees.sub(after, before)
+    def displacement(self, domain: Domain, after: PyTree, before: PyTree, size: Array) -> PyTree:
         if self.mobility is None:
-            return move
-        return jax.tree.map(lambda move, m: move / jnp.sqrt(m), move, self.mobility)
+            return super().displacement(domain, after, before, size)
+        return jax.tree.map(
+            lambda a, b, m: (a - b) * jax.lax.rsqrt(size * m), after, before, self.mobility
+        )
 
 
 class AdaptiveDiagonal(Euclidean):

@@ -12,6 +12,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ...core.batching import select
 from ...core.checks import as_count
 from ...core.linear_map import dot
+from ...core.problem import Point
+from ...core.solver import Move
 from .restarts import anchored
 from .secants import Secants
 from .wrapper import Wrapper
@@ -21,24 +23,33 @@ _SLACK = 1e3  # of the bound that makes accepted residuals summable
 _PATIENCE = 64
 
 
-class Streak(NamedTuple):
-    """Steps of one map, with the squared norms of their residuals."""
+class Gauges(NamedTuple):
+    """Kept as one array, since on a CPU each number would cost a kernel of its own.
 
-    steps: Array
+    Attributes:
+        streak: The steps in a row that were one map.
+        first, least: The squared norms of their residuals.
+        age: The steps since the memory was empty; 0 after a step that was taken back.
+    """
+
+    streak: Array
     first: Array
     least: Array
+    age: Array
+    reflection: Array
 
 
 class AndersonState(NamedTuple):
+    """`inner` may be that of a step taken back. `image` is the last result that was kept."""
+
     inner: PyTree
-    proposal: Array
+    image: Array
     residual: Array
+    proposal: Array
     secants: Secants
-    streak: Streak
     anchor: Array
+    gauges: Array
     is_anchoring: Array
-    reflection: Array
-    steps: Array
 
 
 class Anderson(Wrapper):
@@ -70,70 +81,73 @@ class Anderson(Wrapper):
 
     def init(self, problem: Any, key: PRNGKeyArray | None = None) -> AndersonState:
         inner = self.solver.init(problem, key=key)
-        start, _ = ravel_pytree(self.solver.coordinates(problem, inner))
-        zero, count, no = jnp.zeros((), start.dtype), jnp.int32(0), jnp.array(False)
-        secants, streak = Secants.empty(self.memory, start), Streak(count, zero, zero)
-        return AndersonState(inner, start, 0 * start, secants, streak, start, no, zero, count)
+        start = self._flat(problem, inner)
+        secants, gauges = Secants.empty(self.memory, start), jnp.zeros(5, start.dtype)
+        return AndersonState(
+            inner, start, 0 * start, start, secants, start, gauges, jnp.array(False)
+        )
 
     def step(self, problem: Any, state: AndersonState) -> AndersonState:
         if getattr(problem, "is_batch", False):
             raise ValueError("Anderson would extrapolate the noise of `batches`.")
-        solver, (count, first, least) = self.solver, state.streak
-        last_image, unravel = ravel_pytree(solver.coordinates(problem, state.inner))
-        before = solver.moved_to(problem, state.inner, unravel(state.proposal))
-        after = solver.step(problem, before)
-        move = solver.move(problem, before, after)
-        residual, _ = ravel_pytree(move.residual)
+        before = self._moved_to(problem, state.inner, state.proposal)
+        after = self.solver.step(problem, before)
+        move = self.solver.move(problem, before, after)
+        residual, image = ravel_pytree(move.residual)[0], self._flat(problem, after)
+        gauges = _updated(Gauges(*state.gauges), lax.stop_gradient(move), state.is_anchoring)
+        count, _, _, age, reflection = Gauges(*gauges)
 
-        size, k = lax.stop_gradient(dot(residual, residual)), count.astype(residual.dtype)
-        most = jnp.minimum(_MOST_RISE**2 * least, _SLACK**2 * first / k**2.2)
-        is_kept = (size <= most) | ~state.secants.is_used.any()
-        inner = select(is_kept, after, state.inner)
-        image, _ = ravel_pytree(solver.coordinates(problem, inner))
+        is_kept = (age > 0) | (count == 0)
+        image = jnp.where(is_kept, image, state.image)
+        residual = jnp.where(is_kept, jnp.where(count > 0, residual, 0), state.residual)
+        changes = residual - state.residual, image - state.image
+        row = jnp.where(state.is_anchoring, 0, age - 1).astype(jnp.int32)
+        secants = state.secants.extended(*changes, residual, row)
 
-        has_fallen = state.is_anchoring & (size < 0.2**2 * first)
-        goes_on = move.is_regular & (size < jnp.inf) & ~(has_fallen & (count > 0))
-        streak = Streak(
-            count + 1, *select(count == 0, (size, size), (first, jnp.minimum(size, least)))
+        anchor = jnp.where(count > 0, state.anchor, image)
+        halpern = anchored(image, self._flat(problem, before), anchor, count - 1, reflection)
+        proposal = jnp.where(
+            state.is_anchoring & (count > 0), halpern, image - secants.correction()
         )
-        streak = select(
-            is_kept, streak._replace(steps=jnp.where(goes_on, count + 1, 0)), state.streak
-        )
-
-        residual = jnp.where(is_kept, jnp.where(goes_on, residual, 0), state.residual)
-        changes = residual - state.residual, image - last_image
-        is_new = is_kept & goes_on & (count > 0) & ~state.is_anchoring
-        secants = state.secants.extended(*changes, residual, is_new, state.steps % self.memory)
-
-        anchor = jnp.where(goes_on, state.anchor, image)
-        start, _ = ravel_pytree(solver.coordinates(problem, before))
-        halpern = anchored(image, start, anchor, k, move.reflection)
-        proposal = jnp.where(state.is_anchoring & goes_on, halpern, image - secants.correction())
-        reflection = jnp.asarray(move.reflection, size.dtype)
         return AndersonState(
-            inner,
-            proposal,
-            residual,
-            secants,
-            streak,
-            anchor,
-            state.is_anchoring,
-            reflection,
-            state.steps + 1,
+            after, image, residual, proposal, secants, anchor, gauges, state.is_anchoring
         )
 
-    def restarted(self, problem: Any, state: AndersonState) -> AndersonState:
-        inner, (count, first, least) = self.solver.restarted(problem, state.inner), state.streak
-        start, _ = ravel_pytree(self.solver.coordinates(problem, inner))
-        is_late = state.steps >= _PATIENCE
-        has_stalled = is_late & (4 * count >= state.steps) & (least > first / 4)
-        return state._replace(
-            inner=inner,
-            proposal=start,
-            secants=state.secants.forgotten(),
-            streak=state.streak._replace(steps=0 * count),
-            anchor=start,
-            is_anchoring=jnp.where(
-                has_stalled, ~state.is_anchoring, is_late & (state.reflection > 0.9)
-            ),
+    def point(self, problem: Any, state: AndersonState) -> Point:
+        return self.solver.point(problem, self._kept(problem, state))
+
+    def restarted(self, problem: Any, state: AndersonState, steps: Array) -> AndersonState:
+        inner = self.solver.restarted(problem, self._kept(problem, state), steps)
+        start, (count, first, least, _, reflection) = self._flat(problem, inner), state.gauges
+        is_late = steps >= _PATIENCE
+        has_stalled = is_late & (4 * count >= steps.astype(count.dtype)) & (least > first / 4)
+        anchors = jnp.where(has_stalled, ~state.is_anchoring, is_late & (reflection > 0.9))
+        secants = state.secants.forgotten()
+        return AndersonState(
+            inner, start, 0 * start, start, secants, start, jnp.zeros_like(state.gauges), anchors
         )
+
+    def _flat(self, problem: Any, inner: PyTree) -> Array:
+        return ravel_pytree(self.solver.coordinates(problem, inner))[0]
+
+    def _moved_to(self, problem: Any, inner: PyTree, flat: Array) -> PyTree:
+        _, unravel = ravel_pytree(self.solver.coordinates(problem, inner))
+        return self.solver.moved_to(problem, inner, unravel(flat))
+
+    def _kept(self, problem: Any, state: AndersonState) -> PyTree:
+        gauges, moved = Gauges(*state.gauges), self._moved_to(problem, state.inner, state.image)
+        return select((gauges.age == 0) & (gauges.streak > 0), moved, state.inner)
+
+
+def _updated(gauges: Gauges, move: Move, is_anchoring: Array) -> Array:
+    """The safeguard, and the end of a streak."""
+    (count, first, least, age, _), residual = gauges, ravel_pytree(move.residual)[0]
+    size = dot(jnp.stack([residual, residual]), residual)[0]  # one kernel, where a sum takes three
+    most = jnp.minimum(_MOST_RISE**2 * least, _SLACK**2 * first / (count**2 * jnp.sqrt(count)))
+    is_refused = (age > 1) & ~is_anchoring & move.is_regular & ~(size <= most)
+    has_fallen = is_anchoring & (count > 0) & (size < 0.2**2 * first)
+    goes_on = move.is_regular & (size < jnp.inf) & ~has_fallen
+    first, least = select(count == 0, (size, size), (first, jnp.fmin(size, least)))
+    counts = (jnp.where(goes_on, n + 1, 0) for n in (count, age))
+    count, age = select(is_refused, (count, 0 * age), tuple(counts))
+    return jnp.stack([count, first, least, age, jnp.asarray(move.reflection, size.dtype)])

@@ -99,7 +99,7 @@ class Restarted(Wrapper):
             due |= has_fallen(gap, first, last, self.reduction)
 
         def restarted() -> RestartState:
-            inner = self.solver.restarted(problem, state.inner)
+            inner = self.solver.restarted(problem, state.inner, state.steps)
             return RestartState(inner, (gap, gap), state.steps, state.steps, state.restarts + 1)
 
         return when(due, restarted, state._replace(gaps=(first, gap)))

@@ -13,41 +13,40 @@ class Secants(NamedTuple):
     """Orthonormal changes of the residual, and the changes of the image that go with them.
 
     Attributes:
-        weights: The last residual's component along each row.
-        is_used: Which rows count.
+        weights: The last residual's component along each row; zero for a row that is not in use.
     """
 
     residual_changes: Array
     image_changes: Array
     weights: Array
-    is_used: Array
 
     @classmethod
     def empty(cls, memory: int, like: Array) -> "Secants":
         rows = jnp.zeros((memory, like.size), like.dtype)
-        return cls(rows, rows, rows[:, 0], jnp.zeros(memory, bool))
+        return cls(rows, rows, rows[:, 0])
 
     def forgotten(self) -> "Secants":
-        return self._replace(weights=0 * self.weights, is_used=jnp.zeros_like(self.is_used))
+        return self._replace(weights=0 * self.weights)
 
     def correction(self) -> Array:
         """What to subtract from the last image to leave the least residual."""
         return dot(self.weights, self.image_changes)
 
     def extended(
-        self, change: Array, image_change: Array, residual: Array, is_new: Array, row: Array
+        self, change: Array, image_change: Array, residual: Array, count: Array
     ) -> "Secants":
-        """With the latest changes in place of `row`. Unless they are new, it forgets everything."""
-        is_row = jnp.arange(len(self.weights)) == row
-        is_used = self.is_used & ~is_row & is_new
+        """With the changes over step `count` in place of the oldest. Step 0 forgets everything."""
+        places, row = jnp.arange(len(self.weights), dtype=count.dtype), count % len(self.weights)
+        is_used = (self.weights != 0) & (places != row) & (count > 0)
         weights = jnp.where(is_used, dot(self.residual_changes, residual), 0)
         overlaps = jnp.where(is_used, weights - self.weights, 0)
         change -= dot(overlaps, self.residual_changes)
         image_change -= dot(overlaps, self.image_changes)
+        left, along = dot(jnp.stack([change, residual]), change)
         # A change that the others explain would bring in only their rounding errors.
-        left = dot(change, change)
-        is_new &= left > jnp.maximum(1e-6 * jnp.sum(overlaps**2), jnp.finfo(left.dtype).tiny ** 0.9)
-        factor = lax.rsqrt(jnp.where(is_new, left, 1))
+        least = jnp.maximum(1e-6 * jnp.sum(overlaps**2), float(jnp.finfo(left.dtype).tiny) ** 0.9)
+        is_new = (count > 0) & (left > least)
+        factor = jnp.where(is_new, lax.rsqrt(jnp.where(is_new, left, 1)), 0)
 
         def stored(rows: Array, new: Array) -> Array:
             return lax.dynamic_update_index_in_dim(rows, jnp.where(is_new, factor * new, 0), row, 0)
@@ -55,6 +54,5 @@ class Secants(NamedTuple):
         return Secants(
             stored(self.residual_changes, change),
             stored(self.image_changes, image_change),
-            jnp.where(is_new, jnp.where(is_row, factor * dot(change, residual), weights), 0),
-            (is_used | is_row) & is_new,
+            jnp.where(is_new, jnp.where(places == row, factor * along, weights), 0),
         )

@@ -112,9 +112,10 @@ class Geometry:
 
         return self._join(self.each(one, dual, nearby))
 
-    def displacement(self, after: PyTree, before: PyTree) -> PyTree:
-        """A vector between two positions, whose squared length is about twice their divergence."""
-        return self._join(self.each(lambda m, b, *a: m.displacement(b.domain, *a), after, before))
+    def displacement(self, after: PyTree, before: PyTree, size: Array) -> PyTree:
+        return self._join(
+            self.each(lambda m, b, *a: m.displacement(b.domain, *a, size), after, before)
+        )
 
     def pairing(self, dual_change: PyTree, move: PyTree) -> Array:
         return reduce(operator.add, self.each(lambda m, _, *a: m.pairing(*a), dual_change, move))

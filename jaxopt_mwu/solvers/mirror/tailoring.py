@@ -72,11 +72,11 @@ class TailoredOnSimplex(Tailored):
         plain = Euclidean(self.mobility).squared_dual_norm(domain, g, x)
         return jnp.where(self.is_steep, Entropy().squared_dual_norm(domain, g, x), plain)
 
-    def displacement(self, domain: Domain, after: PyTree, before: PyTree) -> PyTree:
+    def displacement(self, domain: Domain, after: PyTree, before: PyTree, size: Array) -> PyTree:
         return either(
             self.is_steep,
-            lambda: hellinger(weights_of(domain, after), weights_of(domain, before)),
-            lambda: Euclidean(self.mobility).displacement(domain, after, before),
+            lambda: hellinger(weights_of(domain, after), weights_of(domain, before), size),
+            lambda: Euclidean(self.mobility).displacement(domain, after, before, size),
         )
 
 

@@ -84,8 +84,8 @@ class SaddleSolver(Solver):
         last = Sides(problem, self.mirror).both.point(state.progress.position)
         return state.progress.record.point(last)
 
-    def restarted(self, problem: Any, state: Any) -> Any:
-        fresh, old = super().restarted(problem, state), state.progress
+    def restarted(self, problem: Any, state: Any, steps: Array) -> Any:
+        fresh, old = super().restarted(problem, state, steps), state.progress
         is_learned = self.step_size is None and getattr(self, "strong_convexity", None) is None
         sizes = (old if is_learned else fresh.progress).step_sizes
         progress = fresh.progress._replace(step_sizes=sizes, steps=old.steps, trials=old.trials)

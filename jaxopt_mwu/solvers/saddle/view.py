@@ -71,8 +71,8 @@ class Sides:
 
     def residual(self, after: Point, before: Point, sizes: Array) -> Point:
         """The move between two positions, in the norm that the step sizes define."""
-        x, y = self.both.displacement(after, before)
-        return trees.scaled(x, sizes[0] ** -0.5), trees.scaled(y, sizes[1] ** -0.5)
+        x = self.x.displacement(after[0], before[0], sizes[0])
+        return x, self.y.displacement(after[1], before[1], sizes[1])
 
     def divergences(self, a: Point, b: Point) -> Array:
         return jnp.stack([self.x.divergence(a[0], b[0]), self.y.divergence(a[1], b[1])])
