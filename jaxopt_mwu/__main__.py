@@ -30,6 +30,11 @@ def main() -> None:
     data = random.normal(size=(500, 5000)), random.normal(size=500)
     print(jm.solve(jm.Minimize(_squares, np.ones(5000), data, domain=jm.Simplex())))
 
+    print(
+        "\nThe saddle point of (x - 1)(y + 2), around which plain gradient steps spiral outwards:"
+    )
+    print(jm.solve(jm.Saddle(lambda x, y, _: (x - 1) * (y + 2), 0.0, 0.0)))
+
     rounds, experts = 1000, 10
     regret = jm.play(jm.Hedge(), random.random((rounds, experts))).regret
     bound = np.sqrt(rounds * np.log(experts) / 2)

@@ -38,7 +38,7 @@ def test_docstring(name):
 def test_tour(capsys):
     main()
     shown = capsys.readouterr().out
-    assert shown.count("within the tolerance") == 3 and jax.devices()[0].device_kind in shown
+    assert shown.count("within the tolerance") == 4 and jax.devices()[0].device_kind in shown
 
 
 def test_a_benchmark_writes_checked_results(tmp_path):

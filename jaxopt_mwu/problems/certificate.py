@@ -85,13 +85,15 @@ def value_and_gap(problem: "Variational", x: PyTree) -> tuple[Array, Array]:
     fixed, point = stop_gradient((problem, x))
     direction = curvature.wiggle(fixed, point)
     _, bend = jax.jvp(fixed.gradient, (point,), (direction,))
+    bend = curvature.typical_bend(fixed, point, direction, bend)
     return value, jnp.stack([r.gap for r in _readings(problem, x, g, direction, bend)]).sum()
 
 
 def measure(problem: "Variational", x: PyTree) -> tuple[Array, PyTree, Measures]:
     """The value, the gradient, and the measures with an entry for each block."""
     eps, direction = trees.eps(x), curvature.wiggle(problem, x)
-    (value, g), (_, bend) = jax.jvp(problem.value_and_gradient, (x,), (direction,))
+    (value, g), (_, exact_bend) = jax.jvp(problem.value_and_gradient, (x,), (direction,))
+    bend = curvature.typical_bend(problem, x, direction, exact_bend)
     readings = _readings(problem, x, g, direction, bend)
     gap, scale, error = jnp.array([(r.gap, r.scale, r.error) for r in readings]).T
 
@@ -111,7 +113,7 @@ def measure(problem: "Variational", x: PyTree) -> tuple[Array, PyTree, Measures]
     def measured_floor() -> Array:
         shift = jnp.maximum(eps**0.5 / 4, ratio_or(0, 8 * eps * reach, length))
         surprise = trees.sub(problem.gradient(trees.add(x, direction, shift)), g)
-        surprise = jax.tree.map(abs, trees.add(surprise, bend, -shift))
+        surprise = jax.tree.map(abs, trees.add(surprise, exact_bend, -shift))
         noise = jax.tree.map(lambda s, cap: jnp.where(s <= cap, s, 0), surprise, most)
         return floor_for(trees.add(plain, noise))
 
@@ -140,8 +142,6 @@ def concluded(
 
 
 def _readings(problem: "Variational", x: Any, g: Any, direction: Any, bend: Any) -> list[Reading]:
-    if not problem.is_symmetric:  # the terms of `<direction, bend>` would cancel
-        bend = jax.tree.map(jnp.copysign, bend, direction)
     parts = blocks(problem.domain, problem.regularizers, x, g, direction, bend)
     return [_read(*part, curvature.stiffness(*lax.stop_gradient(part[2:]))) for part in parts]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from ..core import trees
 from ..core.batching import varying_like
@@ -20,9 +20,28 @@ if TYPE_CHECKING:
 _PROBES = 8
 
 
-def wiggle(problem: "Variational", x: PyTree) -> PyTree:
+def wiggle(problem: "Variational", x: PyTree, seed: ArrayLike = 0) -> PyTree:
     """A fixed direction along the domain, in which each entry changes by about its own size."""
-    return each_block(lambda d, *parts: d.wiggle(*parts), problem.domain, x, trees.scrambled(x))
+    return each_block(
+        lambda d, *parts: d.wiggle(*parts), problem.domain, x, trees.scrambled(x, seed)
+    )
+
+
+def typical_bend(problem: "Variational", x: PyTree, direction: PyTree, bend: PyTree) -> PyTree:
+    """A change of the gradient, like `bend` along `direction`, that does not cancel by chance.
+
+    A coupling adds up terms of random sign, and a side with one entry has only one such sum.
+    """
+    if problem.is_symmetric:
+        return bend
+
+    def along(seed: Array) -> PyTree:
+        return jax.jvp(problem.gradient, (x,), (wiggle(problem, x, seed),))[1]
+
+    def mean(bend: Array, direction: Array, *others: Array) -> Array:
+        return jnp.copysign(sum(map(abs, others), abs(bend)) / 3, direction)
+
+    return jax.tree.map(mean, bend, direction, along(jnp.int32(1)), along(jnp.int32(2)))
 
 
 def stiffness(x: PyTree, g: PyTree, direction: PyTree, bend: PyTree) -> Array:

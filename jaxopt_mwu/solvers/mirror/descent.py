@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ...core import trees
 from ...core.batching import select
 from ...core.problem import Point
-from ...core.solver import Stopping
+from ...core.solver import Move, Stopping
 from ...core.step_size import step_size_at
 from ...problems.minimize import Minimize, require_minimize
 from .base import MirrorSolver
@@ -116,6 +116,18 @@ class MirrorDescent(MirrorSolver):
         if isinstance(state, SearchState):
             return state.record.point(state.current.x), None
         return state.record.point(Geometry(problem, self.mirror).point(state.position)), None
+
+    def coordinates(self, problem: Minimize, state: DescentState) -> PyTree:
+        super().coordinates(problem, state)  # refuses a step size that changes
+        return Geometry(problem, self.mirror).dual(state.position)
+
+    def moved_to(self, problem: Minimize, state: DescentState, coordinates: PyTree) -> DescentState:
+        position = Geometry(problem, self.mirror).projected(coordinates, state.position)
+        return state._replace(position=position)
+
+    def move(self, problem: Minimize, before: DescentState, after: DescentState) -> Move:
+        geometry, one = Geometry(problem, self.mirror), jnp.ones((), problem.dtype)
+        return Move(geometry.displacement(after.position, before.position, one))
 
     def stopping(self, problem: Minimize) -> Stopping:
         return Stopping(1e-2 if self.iterate == "average" else 1e-4, max_steps=200_000)

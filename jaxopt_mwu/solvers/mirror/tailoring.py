@@ -136,7 +136,7 @@ def refit(
     def differs(a: Array, b: Array) -> Array:
         return jnp.any(a != b if a.dtype == bool else (a > 2 * b) | (b > 2 * a))
 
-    changed = trees.fold(jnp.logical_or, differs, memory, new)
+    changed = jnp.array(jax.tree.leaves(jax.tree.map(differs, memory, new)), bool).any()
     return new, each_block(moved, problem.domain, position, x), changed
 
 

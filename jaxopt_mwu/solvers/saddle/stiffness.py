@@ -16,18 +16,26 @@ _MARGIN = 1.3
 _LONGEST = 1e30
 
 
-def measure(sides: Sides, before: Point, after: Point, gradients: Point) -> Array:
-    """From the gradients at the positions before a step, after it, and after only `y` has moved."""
+def measure(sides: Sides, before: Point, after: Point, gradients: Point) -> tuple[Array, Array]:
+    """The stiffness between two positions, and whether the move is lost in rounding.
+
+    It takes the gradients before the step, after it, and after only `y` has moved. A curvature is
+    negative only where the function is clearly not convex-concave. All three numbers are NaN where
+    the function is not finite.
+    """
     old, new = sides.both.point(before), sides.both.point(after)
-    halfway, end = sides.gradients((old[0], new[1])), sides.gradients(new)
+    halfway, (value, end) = sides.gradients((old[0], new[1])), sides.both.value_and_gradient(new)
     x_move, y_move = moves = trees.sub(new, old)
     dual_changes = trees.sub(sides.both.dual(after), sides.both.dual(before))
 
+    shares = jnp.stack(
+        [trees.largest(m) / trees.largest(z) for m, z in zip(moves, old, strict=True)]
+    )
+
     def length(side: int) -> Array:
         """The squared one, or zero if it is lost in rounding."""
-        is_real = trees.largest(moves[side]) > 16 * trees.eps(old) * trees.largest(old[side])
         squared = (sides.x, sides.y)[side].pairing(dual_changes[side], moves[side])
-        return jnp.where(is_real, abs(squared), 0)
+        return jnp.where(shares[side] > 16 * trees.eps(old), abs(squared), 0)
 
     x_length, y_length = length(0), length(1)
     felt = (
@@ -36,8 +44,11 @@ def measure(sides: Sides, before: Point, after: Point, gradients: Point) -> Arra
         trees.vdot(trees.sub(halfway[0], gradients[0]), x_move),
     )
     lengths = jnp.stack([x_length, y_length, jnp.sqrt(x_length) * jnp.sqrt(y_length)])
-    felt = abs(jnp.stack(felt))
-    return jnp.where(jnp.isfinite(felt), ratio_or(0, felt, lengths), jnp.nan)
+    found = ratio_or(0, jnp.stack(felt), lengths)
+    found = jnp.where(jnp.append(shares > trees.eps(old) ** 0.5, False), found, abs(found))
+    return jnp.where(jnp.isfinite(sum(felt, value)), found, jnp.nan), ~(
+        shares > 4 * trees.eps(old)
+    ).any()
 
 
 def strain(stiffness: Array, sizes: Array) -> Array:
@@ -58,11 +69,3 @@ def step_sizes(stiffness: Array, balance: Array, last: Array, most: float) -> Ar
     sizes = jnp.where((sizes > 0) & (sizes < jnp.inf), sizes, 4 * last)
     sizes = jnp.minimum(sizes, jnp.minimum(most * last, _LONGEST))
     return sizes / jnp.maximum(1, _MARGIN * strain(stiffness, sizes))
-
-
-def is_lost_in_rounding(new: Point, old: Point) -> Array:
-    lost = (
-        trees.largest(trees.sub(a, b)) <= 4 * trees.eps(b) * trees.largest(b)
-        for a, b in zip(new, old, strict=True)
-    )
-    return jnp.logical_and(*lost)
