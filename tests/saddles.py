@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.optimize import minimize, root
+from scipy.special import expit, logsumexp, softmax
 
 import jaxopt_mwu as jm
 from jaxopt_mwu.core.compiled import compiled
@@ -114,6 +116,34 @@ def sextic_problem(random, n=1000):
     coupling = 2 * e.max()
     xx, yy = 9 * a.max() + np.log(3) * e.max(), 9 * b.max() + coupling
     return jm.Saddle(sextic, x0, y0, (a, b, e), **domains), jm.Constants(xx, coupling, coupling, yy)
+
+
+def bilinear(x, y, A):
+    return x @ A @ y
+
+
+def lagrangian(x, y, data):
+    H, c, A, b = data
+    return x @ H @ x / 2 + c @ x + y @ (A @ x - b)
+
+
+def robust_logistic(w, p, rows):
+    return p @ jax.nn.softplus(-rows @ w) + 0.05 * w @ w
+
+
+def robust_logistic_answer(rows, temperature):
+    """`w`, `p` and the value, by SciPy. The best `p` is a softmax, and `w` is in the rows' span."""
+    _, _, span = np.linalg.svd(rows := np.asarray(rows, float), full_matrices=False)
+    rows = rows @ span.T
+
+    def worst(w):
+        losses = np.logaddexp(0, -rows @ w) / temperature
+        slope = 0.1 * w - (softmax(losses) * expit(-rows @ w)) @ rows
+        return temperature * logsumexp(losses) + 0.05 * w @ w, slope
+
+    w = minimize(worst, np.zeros(len(span)), jac=True, tol=1e-9).x
+    w = root(lambda w: worst(w)[1], w, tol=1e-12).x
+    return w @ span, softmax(np.logaddexp(0, -rows @ w) / temperature), worst(w)[0]
 
 
 class Path(NamedTuple):

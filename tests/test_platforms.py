@@ -114,6 +114,8 @@ def test_works_inside_shard_map():
             unrolled = jm.run(game, jm.RestartedPrimalDual(), 20).value
             fit = jm.Minimize(lambda x, A: jnp.sum((A @ x) ** 2), A[0], A, domain=jm.Simplex())
             fitted = jm.solve(fit).x[0] + jm.run(fit, jm.FrankWolfe(), 3).value
+            pair = jm.Saddle(lambda x, y, A: x @ x + x @ A @ y - y @ y + x[0], A[0], A[1], A)
+            fitted += jm.solve(pair).x[0] + jm.run(pair, jm.GAPD(), 3).value
             return jm.solve(game).x[0] + unrolled + fitted + jm.play(jm.Hedge(), A).regret
 
         games = np.float32([[[4, -1], [-2, 3]], [[1, -2], [0, 3]]])
@@ -153,6 +155,21 @@ def test_minimize_lowers_for_cuda_under_strict_promotion(solver, domain, regular
     centres = jax.ShapeDtypeStruct((2, 64, 64), np.float32)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         traced = jax.jit(jax.vmap(jax.grad(loss))).trace(centres)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)
+    assert "callback" not in text
+
+
+@pytest.mark.parametrize("solver", [None, jm.Restarted(jm.Anderson(jm.GAPD())), jm.Extragradient()])
+def test_saddle_lowers_for_cuda_under_strict_promotion(solver):
+    def loss(c):
+        domains = {"x_domain": jm.L2Ball(1), "y_domain": jm.Simplex()}
+        problem = jm.Saddle(lambda x, y, c: distance(x, c) + jnp.sum(x * y), c, c, c, **domains)
+        return jm.solve(problem, solver).x[0]
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        traced = jax.jit(jax.vmap(jax.grad(loss))).trace(jax.ShapeDtypeStruct((2, 64), np.float32))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in p or "lhs_precision_type = f32" in p for p in products)

@@ -15,6 +15,7 @@ import jaxopt_mwu as jm
 
 from .objectives import iterates
 from .reference import assert_certified
+from .saddles import robust_logistic, robust_logistic_answer
 
 FOLDER = os.environ.get("JAXOPT_MWU_DATA")
 ANSWERS = json.loads(Path(FOLDER, "answers.json").read_text()) if FOLDER else {}
@@ -113,3 +114,20 @@ def test_the_lasso_in_both_forms(name, dtype):
         ]:
             assert_allclose([slope, solution.value], expected, rtol=2e-4)
             assert np.flatnonzero(solution.x).tolist() == known["support"]
+
+
+@each("regression/")
+def test_robust_logistic_regression(name, dtype):
+    X, y = (np.load(Path(FOLDER, name))[key].astype(float) for key in "Xy")
+    rows = np.sign(y - y.mean())[:, None] * (X - X.mean(0)) / X.std(0)
+    start = np.zeros(X.shape[1]), np.ones(len(X))
+    for temperature in 1.0, 0.1, 0.001:
+        adversary = {"y_domain": jm.Simplex(), "y_regularizer": jm.NegativeEntropy(temperature)}
+        problem = jm.Saddle(robust_logistic, *start, rows, **adversary)
+        w, p, value = robust_logistic_answer(rows, temperature)
+        found = jm.solve(problem)
+        assert np.linalg.norm(found.x - w) < 1e-3 * np.linalg.norm(w)
+        assert_allclose(found.y, p, atol=1e-4)
+        assert_allclose(found.value, value, rtol=1e-5)
+        textbook = jm.solve(problem, jm.GAPD(initial_step_size=(1, 1000)))
+        assert_allclose(textbook.value, value, rtol=1e-3)

@@ -77,6 +77,10 @@ class Solver(eqx.Module):
         """Whether more steps are pointless."""
         return False
 
+    def needs_restart(self, state: Any, steps: Array) -> ArrayLike:
+        """For `Restarted`: whether not to wait until one is due."""
+        return False
+
     def restarted(self, problem: Any, state: Any, steps: Array) -> PyTree:
         """For `Restarted`: a fresh state at the point, after so many steps in all."""
         return self.init(problem.with_start(*self.point(problem, state)))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from ..core import trees
+from ..core.batching import varying_like
 from ..core.problem import Point
 from ..geometry.domain import Domain, each_block
 from ..geometry.spectral import ratio_or
@@ -25,21 +26,39 @@ def mobility(field: "Field", point: Point, entrywise: bool = True) -> Point:
     found = _by_side(field, jacobian, point, g, trees.full_like(point, 1))
     if not entrywise:
         return found
-    entries = curvature.equilibrating(_in_units(jacobian, found), point)
+    still = varying_like(trees.is_finite(point), trees.full_like(point, 0))
 
-    def relative(domain: Domain, entries: PyTree) -> PyTree:
-        usual = curvature.typical(entries, trees.full_like(entries, 1))
-        usual = jnp.where(usual > 0, usual, 1)
+    def block(row: int, column: int, v: PyTree) -> PyTree:
+        return jacobian((v, still[1]) if column == 0 else (still[0], v))[row]
 
-        def inverse(entry: Array) -> Array:
-            return 1 / jnp.where(
-                (entry > 0) & (entry < jnp.inf) & domain.takes_weights, entry, usual
-            )
+    own = curvature.equilibrating(lambda v: (block(0, 0, v[0]), block(1, 1, v[1])), point)
 
-        return jax.tree.map(inverse, entries)
+    def fitted(side: int, other: PyTree) -> PyTree:
+        """An entry feels its own curvature, and that of the other side's response to it."""
+        units = jax.tree.map(jnp.sqrt, other)
+        coupled = curvature.squared_rows(
+            lambda v: block(side, 1 - side, trees.times(units, v)), other
+        )
+        return each_block(_inverse, field.domain[side], trees.add(own[side], coupled), found[side])
 
-    found = trees.times(found, each_block(relative, field.domain, entries))
-    return _by_side(field, jacobian, point, g, found)
+    def sweep(_: int, mobility: Point) -> Point:
+        y = fitted(1, mobility[0])
+        return fitted(0, y), y
+
+    # A side with curvature of its own leads, since that fixes the unit of each of its entries.
+    follower = trees.scaled(found[0], jnp.where(trees.largest(own[1]) > 0, 0, 1))
+    first = each_block(_inverse, field.domain[0], own[0], follower), found[1]
+    return _by_side(field, jacobian, point, g, jax.lax.fori_loop(0, 2, sweep, first))
+
+
+def _inverse(domain: Domain, entries: PyTree, fallback: PyTree) -> PyTree:
+    usual = curvature.typical(entries, trees.full_like(entries, 1))
+
+    def inverse(entry: Array, fallback: Array) -> Array:
+        entry = jnp.where((entry > 0) & (entry < jnp.inf) & domain.takes_weights, entry, usual)
+        return jnp.where(usual > 0, 1 / entry, fallback)
+
+    return jax.tree.map(inverse, entries, fallback)
 
 
 def side_factors(own: Array, cross: Array, lengths: Array) -> Array:
@@ -55,11 +74,17 @@ def side_factors(own: Array, cross: Array, lengths: Array) -> Array:
 
 def _by_side(field: "Field", jacobian: Jacobian, point: Point, g: Point, mobility: Point) -> Point:
     scaled, units = _in_units(jacobian, mobility), jax.tree.map(jnp.sqrt, mobility)
-    probe = trees.times(trees.scrambled(point), jax.tree.map(lambda u: 1 + 0 * u, point))
+    probe = varying_like(trees.is_finite(point), trees.scrambled(point))
 
     def response(weights: Array) -> Array:
         moved = scaled(tuple(map(trees.scaled, probe, weights)))
-        return jnp.stack([trees.norm(side) for side in moved])
+        # Like the norm, but a few stiff entries must not set the step of their whole side.
+        usual = (
+            curvature.typical(jax.tree.map(abs, side), trees.full_like(side, 1)) for side in moved
+        )
+        return jnp.stack(
+            [1.5 * u * trees.size(side) ** 0.5 for u, side in zip(usual, moved, strict=True)]
+        )
 
     sizes = jnp.stack([1 / trees.norm(side) for side in probe])
     norms = jax.lax.map(response, jnp.diag(sizes))

@@ -83,6 +83,13 @@ def equilibrating(jacobian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
     return unravel(rows[0] * rows[1])
 
 
+def squared_rows(jacobian: Callable[[PyTree], PyTree], like: PyTree) -> PyTree:
+    """The sum of the squares in each row, sampled."""
+    probes = jax.tree.map(lambda a: jnp.broadcast_to(a, (_PROBES, *a.shape)), like)
+    probes = varying_like(trees.is_finite(like), trees.scrambled(probes))
+    return jax.tree.map(lambda rows: jnp.mean(rows**2, 0), jax.vmap(jacobian)(probes))
+
+
 def _products(jacobian: Callable[[PyTree], PyTree], like: PyTree, rows: Array) -> Array:
     flat, unravel = ravel_pytree(like)
     return jax.vmap(lambda v: ravel_pytree(jacobian(unravel(v)))[0])(

@@ -28,13 +28,14 @@ class Gauges(NamedTuple):
 
     Attributes:
         streak: The steps in a row that were one map.
-        first, least: The squared norms of their residuals.
+        first, least, last: The squared norms of their residuals.
         age: The steps since the memory was empty; 0 after a step that was taken back.
     """
 
     streak: Array
     first: Array
     least: Array
+    last: Array
     age: Array
     reflection: Array
 
@@ -57,9 +58,9 @@ class Anderson(Wrapper):
 
     The residual of a step is the move that it makes. On a quadratic this is a Krylov method, and
     elsewhere a secant method. The mix comes from a truncated Gram-Schmidt process, which needs no
-    linear solve. A step from a mix is taken back if its residual is above 1.5 times the least so
-    far, or above a bound that falls faster than one over the count of accepted mixes. The plain
-    step then goes on, so a solver that converges still does.
+    linear solve. A step from a mix is taken back if it gains next to nothing where it promised
+    much, if its residual is above 1.5 times the least so far, or if that is above a bound whose
+    sum over the steps is finite. The plain step then goes on in its place.
 
     Inside `Restarted` it has a second way. After a period in which mixing failed to halve the
     residual, and on bilinear problems, where the steps only rotate, it spends the next period on
@@ -82,7 +83,10 @@ class Anderson(Wrapper):
     def init(self, problem: Any, key: PRNGKeyArray | None = None) -> AndersonState:
         inner = self.solver.init(problem, key=key)
         start = self._flat(problem, inner)
-        secants, gauges = Secants.empty(self.memory, start), jnp.zeros(5, start.dtype)
+        secants, gauges = (
+            Secants.empty(self.memory, start),
+            jnp.zeros(len(Gauges._fields), start.dtype),
+        )
         return AndersonState(
             inner, start, 0 * start, start, secants, start, gauges, jnp.array(False)
         )
@@ -94,8 +98,12 @@ class Anderson(Wrapper):
         after = self.solver.step(problem, before)
         move = self.solver.move(problem, before, after)
         residual, image = ravel_pytree(move.residual)[0], self._flat(problem, after)
-        gauges = _updated(Gauges(*state.gauges), lax.stop_gradient(move), state.is_anchoring)
-        count, _, _, age, reflection = Gauges(*gauges)
+        gauges = _updated(
+            Gauges(*state.gauges),
+            *lax.stop_gradient((move, state.secants.weights)),
+            state.is_anchoring,
+        )
+        count, *_, age, reflection = Gauges(*gauges)
 
         is_kept = (age > 0) | (count == 0)
         image = jnp.where(is_kept, image, state.image)
@@ -118,7 +126,7 @@ class Anderson(Wrapper):
 
     def restarted(self, problem: Any, state: AndersonState, steps: Array) -> AndersonState:
         inner = self.solver.restarted(problem, self._kept(problem, state), steps)
-        start, (count, first, least, _, reflection) = self._flat(problem, inner), state.gauges
+        start, (count, first, least, *_, reflection) = self._flat(problem, inner), state.gauges
         is_late = steps >= _PATIENCE
         has_stalled = is_late & (4 * count >= steps.astype(count.dtype)) & (least > first / 4)
         anchors = jnp.where(has_stalled, ~state.is_anchoring, is_late & (reflection > 0.9))
@@ -139,15 +147,26 @@ class Anderson(Wrapper):
         return select((gauges.age == 0) & (gauges.streak > 0), moved, state.inner)
 
 
-def _updated(gauges: Gauges, move: Move, is_anchoring: Array) -> Array:
+def _updated(gauges: Gauges, move: Move, weights: Array, is_anchoring: Array) -> Array:
     """The safeguard, and the end of a streak."""
-    (count, first, least, age, _), residual = gauges, ravel_pytree(move.residual)[0]
+    (count, first, least, last, age, _), residual = gauges, ravel_pytree(move.residual)[0]
     size = dot(jnp.stack([residual, residual]), residual)[0]  # one kernel, where a sum takes three
     most = jnp.minimum(_MOST_RISE**2 * least, _SLACK**2 * first / (count**2 * jnp.sqrt(count)))
+    # Where the gradient levels off, a mix that promised much can land far away and be no worse.
+    most = jnp.minimum(most, jnp.maximum(9 * (last - jnp.sum(weights**2)), 0.8 * last))
     is_refused = (age > 1) & ~is_anchoring & move.is_regular & ~(size <= most)
     has_fallen = is_anchoring & (count > 0) & (size < 0.2**2 * first)
     goes_on = move.is_regular & (size < jnp.inf) & ~has_fallen
     first, least = select(count == 0, (size, size), (first, jnp.fmin(size, least)))
     counts = (jnp.where(goes_on, n + 1, 0) for n in (count, age))
     count, age = select(is_refused, (count, 0 * age), tuple(counts))
-    return jnp.stack([count, first, least, age, jnp.asarray(move.reflection, size.dtype)])
+    return jnp.stack(
+        [
+            count,
+            first,
+            least,
+            jnp.where(is_refused, last, size),
+            age,
+            jnp.asarray(move.reflection, size.dtype),
+        ]
+    )

@@ -93,6 +93,7 @@ class Restarted(Wrapper):
 
     def _reviewed(self, problem: Any, state: RestartState) -> RestartState:
         due, (first, gap) = is_overdue(state.steps - state.first_step, state.steps), state.gaps
+        due |= self.needs_restart(state, state.steps)
         if self.reduction is not None:
             fixed, point = stop_gradient((problem, self.point(problem, state)))
             gap, last = fixed.assess(*fixed.polish(*point)).gap, gap

@@ -32,5 +32,8 @@ class Wrapper(Solver):
     def gives_up(self, state: Any) -> ArrayLike:
         return self.solver.gives_up(state.inner)
 
+    def needs_restart(self, state: Any, steps: Array) -> ArrayLike:
+        return self.solver.needs_restart(state.inner, steps)
+
     def is_valid(self) -> Array:
         return self.solver.is_valid()

@@ -64,11 +64,7 @@ class TunedStep(Solver):
         )
 
     def point(self, problem: Any, state: AdaptiveState) -> Point:
-        geometry = _sides(problem, state.memory).both
-        point = geometry.point(state.position)
-        return select(
-            jnp.isfinite(geometry.problem.value(point)), point, geometry.point(state.safe)
-        )
+        return _sides(problem, state.memory).both.point(_sound_position(problem, state))
 
     def coordinates(self, problem: Any, state: AdaptiveState) -> PyTree:
         return _sides(problem, state.memory).both.dual(state.position)
@@ -80,15 +76,22 @@ class TunedStep(Solver):
     def move(self, problem: Any, before: AdaptiveState, after: AdaptiveState) -> Move:
         return Move(after.residual, after.tuning.is_regular, after.tuning.reflection)
 
+    def needs_restart(self, state: AdaptiveState, steps: Array) -> Array:
+        return (steps >= state.next_fit) | (state.tuning.shrinkage > 8)
+
     def restarted(self, problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState:
-        fixed, point = stop_gradient((problem, self.point(problem, state)))
-        sides = _sides(fixed, state.memory)
+        fixed = stop_gradient(problem)
+        state, sides = (
+            state._replace(position=_sound_position(fixed, state)),
+            _sides(fixed, state.memory),
+        )
+        point = lax.stop_gradient(sides.both.point(state.position))
         # A side whose moves are lost in rounding must not get shorter steps for standing still.
         blur = trees.eps(point) ** (2 / 3) * sides.divergences(trees.full_like(point, 0), point)
         tuning = state.tuning.restarted(sides.divergences(point, state.home) + blur)
-        trust = jnp.minimum(state.trust, _FIRST_CHECKS)
+        trust, refits = jnp.minimum(state.trust, _FIRST_CHECKS), self.needs_restart(state, steps)
         state = state._replace(tuning=tuning, trust=trust, home=point)
-        return when(steps >= state.next_fit, lambda: _refitted(fixed, state, steps), state)
+        return when(refits, lambda: _refitted(fixed, state, steps), state)
 
     def stats(self, state: AdaptiveState) -> dict[str, Any]:
         return {"step_sizes": state.tuning.step_sizes}
@@ -123,6 +126,13 @@ def _sides(problem: Any, memory: PyTree) -> Sides:
     return Sides(problem, None, memory, default=tailoring.tailored_mirror)
 
 
+def _sound_position(problem: Any, state: AdaptiveState) -> Point:
+    """Between two checks, a step may have left the set on which the function is finite."""
+    geometry = _sides(problem, state.memory).both
+    value = geometry.problem.value(geometry.point(lax.stop_gradient(state.position)))
+    return select(jnp.isfinite(value), state.position, state.safe)
+
+
 def _checked(
     problem: Any, state: AdaptiveState, gradients: Point, position: Point, residual: Point
 ) -> tuple[Point, Point, Tuning, Array]:
@@ -134,7 +144,7 @@ def _checked(
     measured, is_resting = stiffness.measure(sides, old, new, gradients)
     tuning, is_stable = state.tuning.checked(measured, trees.norm(residual), is_young, is_resting)
     safe = select(is_stable, position, state.safe)
-    return safe, safe, tuning, jnp.where(is_young & ~is_stable, 0, state.trust + 1)
+    return safe, safe, tuning, state.trust + 1
 
 
 def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState:
@@ -153,4 +163,5 @@ def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState
     refitted = state._replace(
         position=position, safe=position, memory=memory, tuning=tuning, trust=trust
     )
-    return select(changed | (steps == 0), refitted, state)._replace(next_fit=4 * steps + 16)
+    wait = 24 + jnp.where(changed, steps // 8, 5 * steps)
+    return select(changed | (steps == 0), refitted, state)._replace(next_fit=steps + wait)

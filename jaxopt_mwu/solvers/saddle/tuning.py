@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     step_sizes: Array
     stiffness: Array  # that the step sizes allow for
     seen: Array  # the greatest since the last restart
+    shrinkage: Array  # by which checks have cut the step sizes since then
     ceiling: Array  # a residual beyond this has blown up
     reflection: Array
     is_convex: Array  # as far as the checks since the last restart show
@@ -28,7 +29,9 @@ class Tuning(NamedTuple):
     def guessed(cls, sizes: Array) -> "Tuning":
         unknown, zero = jnp.zeros(3, sizes.dtype), jnp.zeros((), sizes.dtype)
         flags = jnp.array(True), jnp.array(False)
-        return cls(lax.stop_gradient(sizes), unknown, unknown, zero + jnp.inf, zero, *flags)
+        return cls(
+            lax.stop_gradient(sizes), unknown, unknown, zero + 1, zero + jnp.inf, zero, *flags
+        )
 
     def checked(
         self, measured: Array, residual: Array, is_young: Array, is_resting: Array
@@ -41,12 +44,12 @@ class Tuning(NamedTuple):
         is_sane = jnp.isfinite(measured).all() & (
             (residual <= self.ceiling) | (measured == 0).all()
         )
-        is_stable = is_sane & (stiffness.strain(measured, sizes) <= 1)
-        is_same = is_stable & ~is_young
-
-        # A wild point may be far stiffer than the safe one, so one measurement counts only so much.
-        limit = jnp.where((self.stiffness > 0) & ~is_young, 10 * self.stiffness, jnp.inf)
-        measured = jnp.where(is_sane, jnp.minimum(measured, limit), 2 * self.stiffness)
+        strain = jnp.where(is_sane, stiffness.strain(measured, sizes), jnp.inf)
+        is_stable = strain <= 1
+        # After a regular step the start may be a wild mix, which is no fault of the step sizes.
+        is_excused = self.is_regular & (strain > 3)
+        is_same = (is_stable & ~is_young) | is_excused
+        measured = jnp.where(is_sane & ~is_excused, measured, 0)
         known = jnp.maximum(self.stiffness, measured)
         fitting = stiffness.step_sizes(known, self._balance(), sizes, most=4)
         fitting = jnp.where(is_sane, fitting, jnp.minimum(fitting, sizes / 4))
@@ -55,10 +58,11 @@ class Tuning(NamedTuple):
             sizes,
             known,
             jnp.maximum(self.seen, measured),
-            jnp.where(is_same & (residual > 0), _MOST_RISE * residual, self.ceiling),
+            jnp.where(is_young, 1, self.shrinkage * jnp.max(self.step_sizes / sizes)),
+            jnp.where(is_same & is_stable & (residual > 0), _MOST_RISE * residual, self.ceiling),
             stiffness.reflection(known, sizes),
             is_convex,
-            is_same & is_convex & ~is_resting,
+            is_same & is_stable & is_convex & ~is_resting,
         ), is_stable
 
     def restarted(self, travel: Array) -> "Tuning":
