@@ -103,14 +103,14 @@ class Anderson(Wrapper):
             *lax.stop_gradient((move, state.secants.weights)),
             state.is_anchoring,
         )
-        count, *_, age, reflection = Gauges(*gauges)
+        count, _, _, size, age, reflection = Gauges(*gauges)
 
         is_kept = (age > 0) | (count == 0)
         image = jnp.where(is_kept, image, state.image)
         residual = jnp.where(is_kept, jnp.where(count > 0, residual, 0), state.residual)
         changes = residual - state.residual, image - state.image
         row = jnp.where(state.is_anchoring, 0, age - 1).astype(jnp.int32)
-        secants = state.secants.extended(*changes, residual, row)
+        secants = state.secants.extended(*changes, residual, size, row)
 
         anchor = jnp.where(count > 0, state.anchor, image)
         halpern = anchored(image, self._flat(problem, before), anchor, count - 1, reflection)
@@ -153,8 +153,10 @@ def _updated(gauges: Gauges, move: Move, weights: Array, is_anchoring: Array) ->
     size = dot(jnp.stack([residual, residual]), residual)[0]  # one kernel, where a sum takes three
     most = jnp.minimum(_MOST_RISE**2 * least, _SLACK**2 * first / (count**2 * jnp.sqrt(count)))
     # Where the gradient levels off, a mix that promised much can land far away and be no worse.
-    most = jnp.minimum(most, jnp.maximum(9 * (last - jnp.sum(weights**2)), 0.8 * last))
-    is_refused = (age > 1) & ~is_anchoring & move.is_regular & ~(size <= most)
+    promise = jnp.sum(weights**2)
+    most = jnp.minimum(most, jnp.maximum(9 * (last - promise), 0.8 * last))
+    is_better = (size <= most) & ~(abs(size - last) < 1e-3 * promise)
+    is_refused = (age > 1) & ~is_anchoring & move.is_regular & ~is_better
     has_fallen = is_anchoring & (count > 0) & (size < 0.2**2 * first)
     goes_on = move.is_regular & (size < jnp.inf) & ~has_fallen
     first, least = select(count == 0, (size, size), (first, jnp.fmin(size, least)))

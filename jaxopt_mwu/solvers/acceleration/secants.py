@@ -33,9 +33,12 @@ class Secants(NamedTuple):
         return dot(self.weights, self.image_changes)
 
     def extended(
-        self, change: Array, image_change: Array, residual: Array, count: Array
+        self, change: Array, image_change: Array, residual: Array, size: Array, count: Array
     ) -> "Secants":
-        """With the changes over step `count` in place of the oldest. Step 0 forgets everything."""
+        """With the changes over step `count` in place of the oldest. Step 0 forgets everything.
+
+        `size` is the residual's squared norm.
+        """
         places, row = jnp.arange(len(self.weights), dtype=count.dtype), count % len(self.weights)
         is_used = (self.weights != 0) & (places != row) & (count > 0)
         weights = jnp.where(is_used, dot(self.residual_changes, residual), 0)
@@ -43,8 +46,9 @@ class Secants(NamedTuple):
         change -= dot(overlaps, self.residual_changes)
         image_change -= dot(overlaps, self.image_changes)
         left, along = dot(jnp.stack([change, residual]), change)
-        # A change that the others explain would bring in only their rounding errors.
-        least = jnp.maximum(1e-6 * jnp.sum(overlaps**2), float(jnp.finfo(left.dtype).tiny) ** 0.9)
+        # A change that the others explain, or that is tiny beside the residual, is only rounding.
+        limits = jnp.finfo(left.dtype)
+        least = 1e-6 * jnp.sum(overlaps**2) + float(limits.eps) * size + float(limits.tiny) ** 0.9
         is_new = (count > 0) & (left > least)
         factor = jnp.where(is_new, lax.rsqrt(jnp.where(is_new, left, 1)), 0)
 

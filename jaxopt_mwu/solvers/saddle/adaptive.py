@@ -18,7 +18,7 @@ from ..mirror import tailoring
 from . import stiffness
 from .step import primal_dual_step
 from .tuning import Tuning
-from .view import Sides, View
+from .view import Sides, View, field_of
 
 _FIRST_CHECKS = 2
 
@@ -31,6 +31,7 @@ class AdaptiveState(NamedTuple):
     trust: Array  # the steps since the stiffness was unknown
     memory: PyTree
     home: Point  # the point at the last restart
+    fitted_sizes: Array  # the step sizes that the last fit suggested
     next_fit: Array
 
 
@@ -43,7 +44,9 @@ class TunedStep(Solver):
         start, position = sides.field.x0, sides.both.enter(sides.field.x0)
         tuning = Tuning.guessed(jnp.ones(2, sides.field.dtype))
         still = trees.full_like(start, 0)
-        return AdaptiveState(position, position, still, tuning, zero, memory, start, zero)
+        return AdaptiveState(
+            position, position, still, tuning, zero, memory, start, tuning.step_sizes, zero
+        )
 
     def step(self, problem: Any, state: AdaptiveState) -> AdaptiveState:
         sides, sizes = _sides(problem, state.memory), state.tuning.step_sizes
@@ -97,7 +100,9 @@ class TunedStep(Solver):
         return {"step_sizes": state.tuning.step_sizes}
 
     def stopping(self, problem: Any) -> Stopping:
-        rtol, aim = (3e-5, 1e-6) if problem.dtype == jnp.float32 else (1e-9, 1e-10)
+        rtol, aim = (1e-5, 1e-6) if problem.dtype == jnp.float32 else (1e-9, 1e-10)
+        if problem.dtype == jnp.float32 and field_of(problem).is_bounded() is not False:
+            rtol = 3e-5  # a Frank-Wolfe gap can stall above 1e-5 on a bilinear problem
         return Stopping(rtol, max_steps=200_000, aim=aim)
 
 
@@ -148,7 +153,7 @@ def _checked(
 
 
 def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState:
-    """With a mirror map and step sizes for the curvature here, unless the map is much the same."""
+    """With a mirror map and step sizes for the curvature here, unless both are much the same."""
     point, sides = _sides(problem, state.memory).both.point(state.position), _sides(problem, None)
     mobility = sides.field.mobility(point)
     curvatures = jax.tree.map(jnp.reciprocal, mobility)
@@ -160,8 +165,11 @@ def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState
     counts = jnp.array([trees.size(side) for side in point], sides.field.dtype)
     sizes = counts / _sides(problem, memory).squared_dual_norms(probe, point) / 2
     tuning, trust = Tuning.guessed(sizes), 0 * state.trust
+    for old, factor in (state.fitted_sizes, 8), (state.tuning.step_sizes, 1e6):
+        changed |= ((sizes > factor * old) | (old > factor * sizes)).any()
     refitted = state._replace(
         position=position, safe=position, memory=memory, tuning=tuning, trust=trust
     )
     wait = 24 + jnp.where(changed, steps // 8, 5 * steps)
-    return select(changed | (steps == 0), refitted, state)._replace(next_fit=steps + wait)
+    state = select(changed | (steps == 0), refitted, state)
+    return state._replace(fitted_sizes=tuning.step_sizes, next_fit=steps + wait)

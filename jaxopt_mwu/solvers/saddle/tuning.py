@@ -49,7 +49,8 @@ class Tuning(NamedTuple):
         # After a regular step the start may be a wild mix, which is no fault of the step sizes.
         is_excused = self.is_regular & (strain > 3)
         is_same = (is_stable & ~is_young) | is_excused
-        measured = jnp.where(is_sane & ~is_excused, measured, 0)
+        # A step far too long can end where the function is stiffer than anywhere that matters.
+        measured = jnp.where(is_sane & ~is_excused, measured / jnp.maximum(strain / 16, 1), 0)
         known = jnp.maximum(self.stiffness, measured)
         fitting = stiffness.step_sizes(known, self._balance(), sizes, most=4)
         fitting = jnp.where(is_sane, fitting, jnp.minimum(fitting, sizes / 4))
