@@ -104,6 +104,7 @@ def test_lowers_for_cuda_in_full_precision_without_callbacks(size, temperature):
     assert "callback" not in text
 
 
+@pytest.mark.slow
 def test_works_inside_shard_map():
     run_python(
         """

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 import jaxopt_mwu as jm
 
@@ -87,6 +88,7 @@ def entropy_inside(w, p, args):
     return robust_logistic(w, p, rows) - temperature * jnp.sum(p * jnp.log(p))
 
 
+@pytest.mark.slow
 def test_robust_regression_with_the_entropy_in_either_place(dtype, random):
     rows = random.normal(0.2, 1, size=(100, 6)).astype(dtype)
     start, simplex = (np.zeros(6, dtype), np.ones(100, dtype)), jm.Simplex()
@@ -148,6 +150,37 @@ def test_fair_sharing_of_links_whose_capacities_differ_widely(random):
         assert found.num_steps < 2000
 
 
+def deviations(w, signs, data):
+    return signs @ (data[0] @ w - data[1])
+
+
+def test_least_absolute_deviations_from_a_start_where_nothing_turns(dtype, random):
+    X = np.c_[random.normal(size=(80, 4)), np.ones(80)]
+    for unit in 1, 0.01:
+        y = unit * (X @ random.normal(size=5) + 100 + random.normal(size=80))
+        problem = jm.Saddle(deviations, np.zeros(5), 0 * y, (X, y), y_domain=jm.Box(-1, 1))
+        dual = linprog(y, A_eq=X.T, b_eq=np.zeros(5), bounds=(-1, 1))
+        assert_allclose(abs(X @ np.asarray(jm.solve(problem).x) - y).sum(), -dual.fun, rtol=1e-3)
+
+
+def transport(plan, potentials, data):
+    cost, a, b = data
+    rows, columns = potentials
+    return jnp.sum(plan * cost) + rows @ (a - plan.sum(1)) + columns @ (b - plan.sum(0))
+
+
+@pytest.mark.slow
+def test_entropic_transport_against_sinkhorn(random, x64):
+    cost, a, b = 5 * random.random((6, 8)), *(random.dirichlet(np.ones(n)) for n in (6, 8))
+    for weight in 0.5, 0.1:
+        kernel, v = np.exp(-cost / weight), np.ones(8)
+        for _ in range(5000):
+            v = b / ((u := a / (kernel @ v)) @ kernel)
+        settings = {"x_domain": jm.NonNegative(), "x_regularizer": jm.NegativeEntropy(weight)}
+        problem = jm.Saddle(transport, np.ones((6, 8)), (0 * a, 0 * b), (cost, a, b), **settings)
+        assert_allclose(jm.solve(problem).x, u[:, None] * kernel * v, atol=1e-7)
+
+
 def critic_loss(model, critic, data):
     errors = jax.vmap(model)(data[0])[:, 0] - data[1]
     return critic["errors"] @ errors - jnp.sum(critic["errors"] ** 2) / 2 - critic["idle"] ** 2
@@ -193,6 +226,7 @@ def test_new_values_compile_nothing(random, compilations):
     assert solve(1e-4).success and not compilations
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_variables():
     def floats_a_variable(n):
         def solve(c):

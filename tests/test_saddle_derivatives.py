@@ -50,6 +50,7 @@ def test_a_game_on_the_boundary(random):
         assert_allclose(np.tensordot(jacobian(A), direction), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_robust_regression_in_the_temperature(dtype, random):
     rows = random.normal(0.2, 1, size=(100, 6)).astype(dtype)
 
@@ -62,6 +63,7 @@ def test_robust_regression_in_the_temperature(dtype, random):
     assert_allclose(jax.jacfwd(outputs)(dtype(0.1)), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_both_domains_to_second_order(dtype):
     centre = jnp.array([3, 4], dtype)
 
@@ -78,6 +80,7 @@ def test_both_domains_to_second_order(dtype):
     assert_allclose(jax.hessian(value)(limits), [[1, 5], [5, 0]], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_ill_conditioned_side_in_float32(random):
     rotation = np.linalg.qr(random.normal(size=(60, 60)))[0]
     H = rotation * np.logspace(0, -4, 60) @ rotation.T

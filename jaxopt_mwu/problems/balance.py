@@ -91,8 +91,9 @@ def _by_side(field: "Field", jacobian: Jacobian, point: Point, g: Point, mobilit
     point, g = jax.tree.map(jnp.divide, point, units), trees.times(field.reduced(g), units)
     lengths, slopes = (jnp.stack([*map(trees.norm, pair)]) for pair in (point, g))
     # From the origin, each side has as far to go as it takes to cancel the other's gradient.
-    lengths = jnp.where((lengths > 0).all(), lengths, slopes[::-1])
-    factors = side_factors(jnp.diag(norms), jnp.maximum(norms[0, 1], norms[1, 0]), lengths)
+    cross = jnp.maximum(norms[0, 1], norms[1, 0])
+    lengths += jnp.where((lengths > 0).all(), 0, ratio_or(0, slopes[::-1], cross))
+    factors = side_factors(jnp.diag(norms), cross, lengths)
 
     def finished(mobility: PyTree, factor: Array, *side: Any) -> PyTree:
         flat = ratio_or(1, jnp.ones_like(factor), curvature.pull(*side))

@@ -18,7 +18,7 @@ from .restarts import anchored
 from .secants import Secants
 from .wrapper import Wrapper
 
-_MOST_RISE = 1.5
+_MOST_RISE = 10.0
 _SLACK = 1e3  # of the bound that makes accepted residuals summable
 _PATIENCE = 64
 
@@ -59,7 +59,7 @@ class Anderson(Wrapper):
     The residual of a step is the move that it makes. On a quadratic this is a Krylov method, and
     elsewhere a secant method. The mix comes from a truncated Gram-Schmidt process, which needs no
     linear solve. A step from a mix is taken back if it gains next to nothing where it promised
-    much, if its residual is above 1.5 times the least so far, or if that is above a bound whose
+    much, if its residual is above 10 times the least so far, or if that is above a bound whose
     sum over the steps is finite. The plain step then goes on in its place.
 
     Inside `Restarted` it has a second way. After a period in which mixing failed to halve the

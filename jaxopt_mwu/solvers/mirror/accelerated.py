@@ -130,7 +130,7 @@ class AcceleratedMirrorDescent(MirrorSolver):
             return None
         move = trees.norm(trees.sub(state.current.x, state.previous.x))
         # Soon after a restart the point is slow only because it has not gathered speed yet.
-        moves_left = state.period**2 / (1 + state.streak.astype(move.dtype))
+        moves_left = 4 * state.period**2 / (1 + state.streak.astype(move.dtype))
         drift = ratio_or(0, moves_left * move, trees.norm(state.current.x))
         return jnp.where(problem.is_bounded(), 0, drift)
 

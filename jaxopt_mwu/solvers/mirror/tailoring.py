@@ -109,6 +109,16 @@ def relative_mobility(curvatures: PyTree) -> PyTree:
     return jax.tree.map(mobility, curvatures)
 
 
+def mobility_in(geometry: Geometry, x: PyTree) -> PyTree:
+    """The weights of the maps in use; 1 for a map that has none."""
+
+    def of_block(_: Domain, mirror: Mirror, x: PyTree) -> PyTree:
+        weights = getattr(mirror, "mobility", None)
+        return trees.full_like(x, 1) if weights is None else weights
+
+    return each_block(of_block, geometry.problem.domain, geometry.mirror_tree(), x)
+
+
 def refit(
     geometry: Geometry, memory: list[Any], position: PyTree, x: PyTree, mobility: PyTree
 ) -> tuple[list[Any], PyTree, Array]:

@@ -12,9 +12,12 @@ from ...core.batching import select, when
 from ...core.derivatives import stop_gradient
 from ...core.problem import Point
 from ...core.solver import Move, Solver, Stopping
+from ...geometry.regularizers import is_regularizer
+from ...geometry.spectral import ratio_or
 from ..acceleration.anderson import Anderson
 from ..acceleration.restarts import Restarted
 from ..mirror import tailoring
+from ..mirror.geometry import Geometry
 from . import stiffness
 from .step import primal_dual_step
 from .tuning import Tuning
@@ -94,7 +97,12 @@ class TunedStep(Solver):
         tuning = state.tuning.restarted(sides.divergences(point, state.home) + blur)
         trust, refits = jnp.minimum(state.trust, _FIRST_CHECKS), self.needs_restart(state, steps)
         state = state._replace(tuning=tuning, trust=trust, home=point)
-        return when(refits, lambda: _refitted(fixed, state, steps), state)
+        # The curvature at exponential weights says nothing about where a step will end.
+        least = _least_step_sizes(sides)
+        is_fixed = (least > 0).any() & (steps > 0)
+        state = when(refits & ~is_fixed, lambda: _refitted(fixed, state, steps), state)
+        next_fit = jnp.where(is_fixed, jnp.iinfo(jnp.int32).max, state.next_fit)
+        return state._replace(tuning=state.tuning.at_least(least), next_fit=next_fit)
 
     def stats(self, state: AdaptiveState) -> dict[str, Any]:
         return {"step_sizes": state.tuning.step_sizes}
@@ -138,6 +146,20 @@ def _sound_position(problem: Any, state: AdaptiveState) -> Point:
     return select(jnp.isfinite(value), state.position, state.safe)
 
 
+def _least_step_sizes(sides: Sides) -> Array:
+    """Under an entropy term, unbounded weights that lag behind the other side overshoot."""
+
+    def least(geometry: Geometry) -> Array:
+        terms = [
+            block.regularizers for block in geometry.blocks if block.domain.is_bounded() is False
+        ]
+        weights = jax.tree.map(lambda r: r.entropy, terms, is_leaf=is_regularizer)
+        weight = trees.largest([weights, jnp.zeros((), sides.field.dtype)])
+        return ratio_or(0, jnp.ones_like(weight), weight)
+
+    return jnp.stack([least(sides.x), least(sides.y)])
+
+
 def _checked(
     problem: Any, state: AdaptiveState, gradients: Point, position: Point, residual: Point
 ) -> tuple[Point, Point, Tuning, Array]:
@@ -158,12 +180,21 @@ def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState
     mobility = sides.field.mobility(point)
     curvatures = jax.tree.map(jnp.reciprocal, mobility)
     relative = tuple(map(tailoring.relative_mobility, curvatures))
+
+    def damped(new: Array, old: Array) -> Array:
+        """Where the function is nearly flat for now, it may soon be steep again."""
+        return jnp.where(steps == 0, new, jnp.minimum(new, 16 * old))
+
+    relative = jax.tree.map(
+        damped, relative, tailoring.mobility_in(_sides(problem, state.memory).both, point)
+    )
     memory, position, changed = tailoring.refit(
         sides.both, state.memory, state.position, point, relative
     )
     probe = jax.tree.map(lambda p, m: p / jnp.sqrt(m), trees.scrambled(point), mobility)
     counts = jnp.array([trees.size(side) for side in point], sides.field.dtype)
     sizes = counts / _sides(problem, memory).squared_dual_norms(probe, point) / 2
+    sizes = damped(sizes, jnp.maximum(state.fitted_sizes, state.tuning.step_sizes))
     tuning, trust = Tuning.guessed(sizes), 0 * state.trust
     for old, factor in (state.fitted_sizes, 8), (state.tuning.step_sizes, 1e6):
         changed |= ((sizes > factor * old) | (old > factor * sizes)).any()

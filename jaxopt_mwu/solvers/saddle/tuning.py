@@ -77,5 +77,10 @@ class Tuning(NamedTuple):
             reflection=stiffness.reflection(known, sizes),
         )
 
+    def at_least(self, least: Array) -> "Tuning":
+        """With the balance shifted towards a side whose step is shorter than its `least`."""
+        factors = jnp.maximum(least / self.step_sizes, 1)
+        return self._replace(step_sizes=self.step_sizes * (factors / factors[::-1]))
+
     def _balance(self) -> Array:
         return jnp.sqrt(self.step_sizes[1] / self.step_sizes[0])
