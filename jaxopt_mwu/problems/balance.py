@@ -41,14 +41,10 @@ def mobility(field: "Field", point: Point, entrywise: bool = True) -> Point:
         )
         return each_block(_inverse, field.domain[side], trees.add(own[side], coupled), found[side])
 
-    def sweep(_: int, mobility: Point) -> Point:
-        y = fitted(1, mobility[0])
-        return fitted(0, y), y
-
     # A side with curvature of its own leads, since that fixes the unit of each of its entries.
     follower = trees.scaled(found[0], jnp.where(trees.largest(own[1]) > 0, 0, 1))
-    first = each_block(_inverse, field.domain[0], own[0], follower), found[1]
-    return _by_side(field, jacobian, point, g, jax.lax.fori_loop(0, 2, sweep, first))
+    y = fitted(1, each_block(_inverse, field.domain[0], own[0], follower))
+    return _by_side(field, jacobian, point, g, (fitted(0, y), y))
 
 
 def _inverse(domain: Domain, entries: PyTree, fallback: PyTree) -> PyTree:

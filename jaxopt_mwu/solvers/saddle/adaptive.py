@@ -201,6 +201,6 @@ def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState
     refitted = state._replace(
         position=position, safe=position, memory=memory, tuning=tuning, trust=trust
     )
-    wait = 24 + jnp.where(changed, steps // 8, 5 * steps)
+    wait = jnp.where(steps == 0, 160, 24 + jnp.where(changed, steps // 8, 5 * steps))
     state = select(changed | (steps == 0), refitted, state)
     return state._replace(fitted_sizes=tuning.step_sizes, next_fit=steps + wait)
