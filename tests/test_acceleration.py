@@ -74,6 +74,7 @@ def test_a_bad_mix_is_taken_back():
     assert trace["value"].max() <= problem.value(problem.x0) and trace["gap"][-1] < 1e-3
 
 
+@pytest.mark.slow
 def test_unrolled_derivatives(random, x64):
     data = random_quadratic(random, mu=0.1)
 

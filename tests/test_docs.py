@@ -41,6 +41,7 @@ def test_tour(capsys):
     assert shown.count("within the tolerance") == 4 and jax.devices()[0].device_kind in shown
 
 
+@pytest.mark.slow
 def test_a_benchmark_writes_checked_results(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "eager", "--seed", "1", "--out", str(tmp_path)]
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True, timeout=240)

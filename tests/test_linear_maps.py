@@ -85,6 +85,7 @@ def test_larger_games(form, temperature, random):
     assert_certified(A, jm.solve(jm.MatrixGame(form(A), temperature=temperature)), temperature)
 
 
+@pytest.mark.slow
 def test_gradients_reach_sparse_entries_and_an_operators_closure(random):
     A = sparse_game(random, 300)
     _, x, y = equilibrium(A.toarray())
@@ -102,6 +103,7 @@ def test_gradients_reach_sparse_entries_and_an_operators_closure(random):
         assert np.linalg.norm(found - wanted) < 1e-2 * np.linalg.norm(wanted)
 
 
+@pytest.mark.slow
 def test_a_large_sparse_game_stays_sparse(random):
     A = sparse_game(random, 20_000)
     indices = jnp.asarray(np.stack(A.coords, axis=1))

@@ -130,6 +130,7 @@ def logistic(w, data):
 
 
 @pytest.mark.parametrize("ball", [jm.L1Ball, jm.L2Ball])
+@pytest.mark.slow
 def test_second_derivatives(ball, x64, random):
     data, direction = random.normal(size=(2, 20, 4)) + 0.3
 

@@ -31,6 +31,7 @@ def run_python(code, **environment):
 @pytest.mark.parametrize(
     ("shape", "devices"), [((256, 20, 20), 1), ((4, 100, 100), 1), ((256, 20, 20), 2)]
 )
+@pytest.mark.slow
 def test_two_batched_layers_do_not_hang(shape, devices):
     run_python(
         f"""
@@ -163,6 +164,7 @@ def test_minimize_lowers_for_cuda_under_strict_promotion(solver, domain, regular
 
 
 @pytest.mark.parametrize("solver", [None, jm.Restarted(jm.Anderson(jm.GAPD())), jm.Extragradient()])
+@pytest.mark.slow
 def test_saddle_lowers_for_cuda_under_strict_promotion(solver):
     def loss(c):
         domains = {"x_domain": jm.L2Ball(1), "y_domain": jm.Simplex()}

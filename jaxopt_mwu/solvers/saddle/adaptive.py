@@ -153,7 +153,7 @@ def _least_step_sizes(sides: Sides) -> Array:
         terms = [
             block.regularizers for block in geometry.blocks if block.domain.is_bounded() is False
         ]
-        weights = jax.tree.map(lambda r: r.entropy, terms, is_leaf=is_regularizer)
+        weights = jax.tree.map(lambda r: r and r.entropy, terms, is_leaf=is_regularizer)
         weight = trees.largest([weights, jnp.zeros((), sides.field.dtype)])
         return ratio_or(0, jnp.ones_like(weight), weight)
 
