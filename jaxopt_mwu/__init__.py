@@ -12,10 +12,12 @@ from .geometry.balls import L1Ball, L2Ball
 from .geometry.boxes import Box, NonNegative, Reals
 from .geometry.domain import Domain
 from .geometry.entropy_maps import Entropy, MatrixEntropy
+from .geometry.low_rank import LowRank
 from .geometry.matrix_domains import Spectrahedron, TraceBall
 from .geometry.mirror import AdaptiveDiagonal, Euclidean
 from .geometry.regularizers import L1, NegativeEntropy, SquaredL2
 from .geometry.simplex import Simplex
+from .network.network import Network
 from .online.adahedge import AdaHedge
 from .online.boosting import Ensemble, adaboost
 from .online.exp3 import Exp3
@@ -28,14 +30,22 @@ from .online.replicator import replicator
 from .online.stumps import Stumps, WeakLearner
 from .online.vote import Vote, vote
 from .online.voters import Halving, WeightedMajority
+from .problems.completion import MatrixCompletion
 from .problems.constants import Constants
+from .problems.decentralized import Decentralized, DecentralizedSolution
 from .problems.growth import growth_ratios
+from .problems.lasso import DistributedLasso
 from .problems.matrix_game import GameSolution, MatrixGame
 from .problems.minimize import Minimize
 from .problems.saddle import Saddle
+from .problems.shares import split_rows
 from .problems.structured import StructuredSaddle
 from .solvers.acceleration.anderson import Anderson
 from .solvers.acceleration.restarts import Restarted
+from .solvers.decentralized.accelerated import AcceleratedTracking
+from .solvers.decentralized.baselines import DPG, HardThresholding, PGExtra
+from .solvers.decentralized.defw import DeFW
+from .solvers.decentralized.sparsified import SparsifiedDeFW
 from .solvers.frank_wolfe.classic import FrankWolfe
 from .solvers.frank_wolfe.pairwise import PairwiseFrankWolfe
 from .solvers.mirror.accelerated import AcceleratedMirrorDescent
@@ -54,11 +64,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "APD",
+    "DPG",
     "GAPD",
     "GDA",
     "L1",
     "OGDA",
     "AcceleratedMirrorDescent",
+    "AcceleratedTracking",
     "AdaHedge",
     "AdaptiveDiagonal",
     "AdaptivePrimalDual",
@@ -67,6 +79,10 @@ __all__ = [
     "BestResponseMWU",
     "Box",
     "Constants",
+    "DeFW",
+    "Decentralized",
+    "DecentralizedSolution",
+    "DistributedLasso",
     "Domain",
     "DualAveraging",
     "Ensemble",
@@ -78,10 +94,13 @@ __all__ = [
     "FrankWolfe",
     "GameSolution",
     "Halving",
+    "HardThresholding",
     "Hedge",
     "Implicit",
     "L1Ball",
     "L2Ball",
+    "LowRank",
+    "MatrixCompletion",
     "MatrixEntropy",
     "MatrixGame",
     "MatrixMultiplicativeWeights",
@@ -90,9 +109,11 @@ __all__ = [
     "MirrorMap",
     "MultiplicativeWeights",
     "NegativeEntropy",
+    "Network",
     "NonNegative",
     "OptimisticHedge",
     "OptimisticMWU",
+    "PGExtra",
     "PairwiseFrankWolfe",
     "PathFollowing",
     "Play",
@@ -106,6 +127,7 @@ __all__ = [
     "Solution",
     "SolveError",
     "Solver",
+    "SparsifiedDeFW",
     "Spectrahedron",
     "SquaredL2",
     "Status",
@@ -122,5 +144,6 @@ __all__ = [
     "replicator",
     "run",
     "solve",
+    "split_rows",
     "vote",
 ]

@@ -8,6 +8,8 @@ import pytest
 # With `XLA_FLAGS` set and empty, they run on the code that users get.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Otherwise the first worker would take most of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(autouse=True, scope="module")

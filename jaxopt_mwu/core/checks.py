@@ -49,8 +49,8 @@ def float_dtype(dtype: DTypeLike) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
 
 
-def as_real_array(name: str, value: Any, ndim: int) -> Any:
-    """A non-empty NumPy or JAX array of real numbers, still in the caller's dtype."""
+def as_real_array(name: str, value: Any, ndim: int | None) -> Any:
+    """A NumPy or JAX array of real numbers in the caller's dtype; given `ndim`, not empty."""
     if not isinstance(value, jax.Array | np.ndarray):
         try:
             value = namespace(*jax.tree.leaves(value)).asarray(value)
@@ -61,8 +61,22 @@ def as_real_array(name: str, value: Any, ndim: int) -> Any:
             raise ValueError(f"`{name}` has masked entries; fill them in.")
         value = np.asarray(value)
     check_real(name, value.dtype)
-    check_shape(name, value.shape, ndim)
+    if ndim is not None:
+        check_shape(name, value.shape, ndim)
     return value
+
+
+def as_indices(name: str, value: Any, size: int, ndim: int | None = 1) -> Any:
+    """Whole numbers from 0 to below `size`. Traced ones are not checked."""
+    value = as_real_array(name, value, ndim)
+    if is_eager(value):
+        value = np.asarray(value)
+        wrong = value[~((value >= 0) & (value < size) & (value == np.floor(value)))]
+        if len(wrong):
+            raise ValueError(
+                f"`{name}` must hold whole numbers from 0 to {size - 1}; got {wrong[0]}."
+            )
+    return value.astype(np.int32)
 
 
 def check_real(name: str, dtype: DTypeLike) -> None:
@@ -72,7 +86,7 @@ def check_real(name: str, dtype: DTypeLike) -> None:
 
 def check_shape(name: str, shape: tuple[int, ...], ndim: int) -> None:
     if len(shape) != ndim:
-        kind = ("a single number", "a vector", "a matrix")[ndim]
+        kind = ("a single number", "a vector", "a matrix", "a stack of matrices")[ndim]
         advice = " Use `jax.vmap` for a batch." if len(shape) > ndim else ""
         raise ValueError(f"`{name}` must be {kind}; got shape {shape}.{advice}")
     if 0 in shape:

@@ -51,9 +51,13 @@ class _Static:
 def split_static(tree: Any) -> tuple[list[Any], _Static]:
     """The leaves to trace, with `None` in place of the others, and a hashable rest."""
     leaves, structure = jax.tree.flatten(tree)
-    traced = [leaf if isinstance(leaf, float) or eqx.is_array(leaf) else None for leaf in leaves]
+    traced = [leaf if _is_traced(leaf) else None for leaf in leaves]
     static = tuple(leaf if t is None else None for leaf, t in zip(leaves, traced, strict=True))
     return traced, _Static(static, structure)
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, float | jax.ShapeDtypeStruct) or eqx.is_array(leaf)
 
 
 def join_static(traced: list[Any], static: _Static) -> Any:

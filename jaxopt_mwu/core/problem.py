@@ -27,6 +27,8 @@ class Assessment(NamedTuple):
         ambiguity: In the units of `gap`, how unclear it is which constraints are active. A small
             gap does not settle that, and derivatives depend on it.
         verdict: `Status.infeasible` or `Status.unbounded` where the point is a ray that proves it.
+        violation: In the units of `gap`, how far the point is from meeting a condition that the gap
+            takes for granted. Success needs this within the tolerance too.
     """
 
     gap: Array
@@ -35,6 +37,7 @@ class Assessment(NamedTuple):
     error: Array
     ambiguity: ArrayLike = 0.0
     verdict: Status = Status.max_steps_reached
+    violation: ArrayLike = 0.0
 
 
 class Problem(eqx.Module):
@@ -50,6 +53,20 @@ class Problem(eqx.Module):
     @property
     def dtype(self) -> jnp.dtype:
         return jnp.result_type(*jax.tree.leaves(self.x0))
+
+    @property
+    def variational(self) -> Any:
+        """The smooth problem on a convex set that has the same solution, if there is one.
+
+        Its derivative is a symmetric linear solve, which `solve` then prefers to `optimality`.
+        """
+        return None
+
+    def to_variational(self, point: Point) -> PyTree:
+        return point[0]
+
+    def from_variational(self, x: PyTree) -> Point:
+        return x, None
 
     @abc.abstractmethod
     def certify(self, x: PyTree, y: PyTree) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """What `solve` and `run` return, and what `solve` raises."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -19,7 +19,7 @@ class Solution(eqx.Module):
         gap: The certificate there. It bounds the error of `value`.
         tolerance: The bound that `gap` was held to.
         status: How the computation ended.
-        success: Whether `gap <= tolerance`.
+        success: Whether `gap <= tolerance`, and any other condition of the problem holds.
         num_steps: The steps taken.
         stats: The solver's own counts.
         state: The solver's last state; `run(..., state=state)` goes on from it. `None` if
@@ -38,10 +38,14 @@ class Solution(eqx.Module):
     stats: dict[str, Any]
     state: PyTree
     trace: PyTree
+    # The fields of a subclass that must be small too.
+    conditions: ClassVar[tuple[str, ...]] = ()
 
     def __repr__(self) -> str:
-        shown = ["value", "gap", "tolerance", "num_steps", "x"] + ["y"] * (self.y is not None)
-        lines = [f"  {name:<9} = {_summary(getattr(self, name))}" for name in shown]
+        shown = ["value", "gap", "tolerance", *self.conditions, "num_steps", "x"]
+        shown += ["y"] * (self.y is not None)
+        width = max(map(len, shown))
+        lines = [f"  {name:<{width}} = {_summary(getattr(self, name))}" for name in shown]
         return "\n".join([f"{type(self).__name__}: {_outcome(self)}", *lines])
 
 
@@ -54,10 +58,14 @@ class SolveError(RuntimeError):
 
     def __str__(self) -> str:
         found = self.solution
+        others = "".join(
+            f" `{name}`, which must be small too, is {_summary(getattr(found, name))}."
+            for name in found.conditions
+        )
         return (
             f"{Status[found.status]} After {found.num_steps} steps the gap is "
-            f"{_summary(found.gap)} and the tolerance {_summary(found.tolerance)}. The best point "
-            "is in this error's `solution`; `strict=False` returns it instead of raising."
+            f"{_summary(found.gap)} and the tolerance {_summary(found.tolerance)}.{others} The "
+            "best point is in this error's `solution`; `strict=False` returns it instead of raising."
         )
 
 

@@ -123,6 +123,14 @@ class _PlainSolver(Solver):
         return self.module.stats(state) if hasattr(self.module, "stats") else {}
 
 
+def require_kind(solver: Any, problem: Any, kind: type) -> None:
+    if not isinstance(problem, kind):
+        raise TypeError(
+            f"{type(solver).__name__} solves a `{kind.__name__}` problem; got "
+            f"{type(problem).__name__}. {getattr(problem, 'solver_advice', '')}".strip()
+        )
+
+
 def as_solver(solver: Any) -> Solver:
     """Accepts any object with `init`, `step` and `point`."""
     if isinstance(solver, Solver):

@@ -8,7 +8,7 @@ class Status(eqx.Enumeration):
 
     converged = "The gap is within the tolerance."
     max_steps_reached = (
-        "The steps ran out with the gap above the tolerance. Raise `max_steps`, loosen `rtol`, "
+        "The steps ran out before the tolerance was met. Raise `max_steps`, loosen `rtol`, "
         "leave the choice of solver to `solve`, or use float64. A function with kinks, or without "
         "a minimum, has no certificate."
     )

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from ..core.linear_map import DenseMap
 from ..core.problem import Problem
 from ..core.solver import Solver, Stopping
+from ..problems.decentralized import Decentralized
 from ..problems.matrix_game import MatrixGame
 from ..problems.minimize import Minimize
 from ..problems.saddle import Saddle
+from ..solvers.decentralized.accelerated import AcceleratedTracking
 from ..solvers.mirror.accelerated import AcceleratedMirrorDescent
 from ..solvers.mwu.optimistic import OptimisticMWU
 from ..solvers.newton.path_following import PathFollowing
@@ -49,6 +51,7 @@ class Plan(NamedTuple):
 
 
 _MINIMIZE = Plan((Stage(AcceleratedMirrorDescent()),), refines_to_floor=False)
+_DECENTRALIZED = Plan((Stage(AcceleratedTracking()),), refines_to_floor=False)
 _SADDLE = Plan((Stage(AdaptivePrimalDual()),), refines_to_floor=False)
 
 
@@ -56,6 +59,8 @@ def default_plan(problem: Problem) -> Plan | None:
     """`None` for a kind of problem that this package does not know."""
     if isinstance(problem, Minimize):
         return _MINIMIZE
+    if isinstance(problem, Decentralized):
+        return _DECENTRALIZED
     if isinstance(problem, Saddle):
         return _SADDLE
     return _game_plan(problem) if isinstance(problem, MatrixGame) else None

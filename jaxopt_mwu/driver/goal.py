@@ -29,6 +29,7 @@ class Candidate(NamedTuple):
     scale: Array
     is_clear: Array
     verdict: Status
+    violation: Array
 
     @property
     def resolution(self) -> Array:
@@ -41,7 +42,8 @@ class Candidate(NamedTuple):
 
     @property
     def success(self) -> Array:
-        return (self.gap <= self.tolerance) & jnp.isfinite(self.gap) & ~self.has_verdict
+        worst = jnp.maximum(self.gap, self.violation)
+        return (worst <= self.tolerance) & jnp.isfinite(worst) & ~self.has_verdict
 
     @property
     def is_settled(self) -> Array:
@@ -87,11 +89,10 @@ class Goal(NamedTuple):
     aim: Accuracy | None = None
 
     def check(self, problem: Problem, point: Point) -> Candidate:
-        gap, scale, floor, error, ambiguity, verdict = problem.assess(*point)
+        gap, scale, floor, error, ambiguity, verdict, violation = problem.assess(*point)
         aim = tolerance = self.accepted.level(scale, floor)
         if self.aim is not None:
             aim, error = self.aim.level(scale, floor), jnp.maximum(error, ambiguity)
         is_clear = CLEAR * floor >= ambiguity
-        return Candidate(
-            point, gap, tolerance, error, aim, jnp.asarray(scale, gap.dtype), is_clear, verdict
-        )
+        scale, violation = (jnp.asarray(a, gap.dtype) for a in (scale, violation))
+        return Candidate(point, gap, tolerance, error, aim, scale, is_clear, verdict, violation)

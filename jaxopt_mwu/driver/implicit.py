@@ -15,8 +15,6 @@ from ..core.chunks import in_chunks
 from ..core.derivatives import jvp_in_moving, keep_custom_rules
 from ..core.problem import Point, Problem
 from ..core.trees import replaced
-from ..problems.minimize import Minimize
-from ..problems.saddle import Saddle
 from .least_squares import indefinite_least_squares, least_squares, symmetric_least_squares
 from .tangents import symmetric_tangent, tangent_of_root
 
@@ -80,12 +78,11 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
     rest, settings, trusted = eqx.combine(context, static_context)
     point = keep_custom_rules(_solution, static)(*primals)  # this gives the higher orders
     problem = eqx.combine(data, rest)
-    symmetric = isinstance(problem, Minimize | Saddle) and settings.linear_solver is None
+    inner = problem.variational
+    symmetric = inner is not None and settings.linear_solver is None
     solver = least_squares
     if symmetric:
-        solver = (
-            indefinite_least_squares if isinstance(problem, Saddle) else symmetric_least_squares
-        )
+        solver = symmetric_least_squares if inner.is_symmetric else indefinite_least_squares
 
     def change_of(fn: Callable[[Any], PyTree]) -> PyTree:
         return jvp_in_moving(lambda data: fn(eqx.combine(data, rest)), data, tangents[0])[1]
@@ -98,13 +95,18 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
     def solve(apply: Callable[[Array], Array], rhs: Array) -> Array:
         return lax.custom_linear_solve(apply, rhs, checked_solve, checked_solve, symmetric)
 
-    if not symmetric:
+    if inner is None:
         return point, tangent_of_root(problem, point, change_of, solve)
-    if isinstance(problem, Saddle):
-        return point, symmetric_tangent(
-            problem.field, point, lambda fn: change_of(lambda p: fn(p.field)), solve
-        )
-    return point, (symmetric_tangent(problem, point[0], change_of, solve), None)
+
+    def inner_change_of(fn: Callable[[Any], PyTree]) -> PyTree:
+        return change_of(lambda problem: fn(problem.variational))
+
+    x = problem.to_variational(point)
+    if symmetric:
+        tangent = symmetric_tangent(inner, x, inner_change_of, solve)
+    else:
+        tangent, _ = tangent_of_root(inner, (x, None), inner_change_of, solve)
+    return point, jax.jvp(problem.from_variational, (x,), (tangent,))[1]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

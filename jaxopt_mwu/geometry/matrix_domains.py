@@ -128,7 +128,7 @@ def _top_pair(matrix: Array) -> Array:
     if matrix.shape[1] < _LARGE:
         return map_singular_values(_TOP_SINGULAR, matrix)
     fixed = lax.stop_gradient(matrix)
-    right = top_eigenvector(lambda v: dot(dot(fixed, v), fixed), fixed[0])
+    right = top_eigenvector(lambda v: dot(dot(fixed, v), fixed), trees.scrambled(fixed[0]))
     left = dot(fixed, right)
     pair = jnp.outer(ratio_or(0, left, trees.norm(left)), right)
     return differentiated_as(lambda: map_singular_values(_TOP_SINGULAR, matrix), pair)
@@ -139,7 +139,7 @@ def _top_projector(matrix: Array) -> Array:
     if len(matrix) < _LARGE:
         return map_eigenvalues(_TOP, matrix)
     fixed = lax.stop_gradient(matrix)
-    vector = top_eigenvector(lambda v: dot(fixed, v), fixed[0])
+    vector = top_eigenvector(lambda v: dot(fixed, v), trees.scrambled(fixed[0]))
     return differentiated_as(lambda: map_eigenvalues(_TOP, matrix), jnp.outer(vector, vector))
 
 

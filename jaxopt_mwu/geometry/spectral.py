@@ -111,7 +111,11 @@ def _lapack(decompose: Callable[[Array], Any], matrix: Array) -> Any:
     return differentiated_as(lambda: decompose(matrix), in_chunks(lambda: decompose(fixed), flops))
 
 
-def _thin_svd(matrix: Array) -> Any:
+def thin_qr(matrix: Array) -> Any:
+    return _lapack(jnp.linalg.qr, matrix)
+
+
+def thin_svd(matrix: Array) -> Any:
     return _lapack(functools.partial(jnp.linalg.svd, full_matrices=False), matrix)
 
 
@@ -134,14 +138,14 @@ def _eigen_map_jvp(rule: SpectralRule, primals: Any, tangents: Any) -> tuple[Arr
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _singular_map(rule: SpectralRule, tall: Array, parameters: Any) -> Array:
-    left, spectrum, right = _thin_svd(tall)
+    left, spectrum, right = thin_svd(tall)
     return dot(left * rule.values(spectrum, *parameters)[None, :], right)
 
 
 @_singular_map.defjvp
 def _singular_map_jvp(rule: SpectralRule, primals: Any, tangents: Any) -> tuple[Array, Array]:
     (tall, parameters), (change, parameter_changes) = primals, tangents
-    left, old, right = _thin_svd(tall)
+    left, old, right = thin_svd(tall)
     half_turned = dot(change, right.T)
     turned = dot(left.T, half_turned)
     new, along = jax.jvp(rule.values, (old, *parameters), (jnp.diag(turned), *parameter_changes))

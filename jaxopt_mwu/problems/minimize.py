@@ -80,10 +80,3 @@ class Minimize(Variational):
         fall = abs(self.outset.value - value)
         is_real = fall > 1000 * trees.eps(x) * abs(self.outset.value)
         return is_real & (gap * trees.norm(x) > fall / 4)
-
-
-def require_minimize(solver: Any, problem: Any) -> None:
-    if not isinstance(problem, Minimize):
-        raise TypeError(
-            f"{type(solver).__name__} solves a `Minimize` problem; got {type(problem).__name__}."
-        )

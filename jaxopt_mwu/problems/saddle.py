@@ -84,6 +84,16 @@ class Saddle(Problem):
     def is_batch(self) -> bool:
         return self.field.is_batch
 
+    @property
+    def variational(self) -> Field:
+        return self.field
+
+    def to_variational(self, point: Point) -> Point:
+        return point
+
+    def from_variational(self, x: Point) -> Point:
+        return x
+
     def gradients(self, x: PyTree, y: PyTree) -> Point:
         """The gradients in `x` and in `y` of everything but an L1 term."""
         return self.field.signed(self.field.gradient((x, y)))
@@ -105,9 +115,6 @@ class Saddle(Problem):
 
     def optimality(self, x: PyTree, y: PyTree) -> Point:
         return self.field.optimality((x, y), None)[0]
-
-    def units(self, x: PyTree, y: PyTree) -> Point:
-        return self.field.units((x, y), None)[0]
 
     def polish(self, x: PyTree, y: PyTree) -> Point:
         return self.field.polish((x, y), None)[0]

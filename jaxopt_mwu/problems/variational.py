@@ -58,7 +58,7 @@ class Variational(Problem):
         self.regularizer = regularizer
         self.args = jax.tree.map(lambda a: jnp.asarray(a) if isinstance(a, np.ndarray) else a, args)
         self.objective = Hoisted(fn, joined(self.x0, fixed_leaves), self.args)
-        _check_output(self.objective.returns)
+        check_output(self.objective.returns)
         self.outset = None  # pyright: ignore[reportAttributeAccessIssue]
         with at_once_if_concrete(self):
             self.x0, self.outset = _prepare(self)
@@ -80,6 +80,10 @@ class Variational(Problem):
     def signed(self, tree: PyTree) -> PyTree:
         """`tree`, negated for the variables that are maximised."""
         return tree
+
+    @property
+    def variational(self) -> Self:
+        return self
 
     @property
     def regularizers(self) -> PyTree:
@@ -224,7 +228,7 @@ def _has_data(tree: PyTree) -> bool:
     return any(isinstance(leaf, float) or eqx.is_array(leaf) for leaf in jax.tree.leaves(tree))
 
 
-def _check_output(output: Any) -> None:
+def check_output(output: Any) -> None:
     if getattr(output, "shape", None) != () or jnp.issubdtype(output.dtype, jnp.complexfloating):
         raise TypeError(f"`fn` must return one real number; got {eqx.tree_pformat(output)}.")
 

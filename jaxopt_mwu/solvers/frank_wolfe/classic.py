@@ -1,6 +1,6 @@
 """The Frank-Wolfe method."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from ...core import trees
 from ...core.checks import as_positive, namespace, require
 from ...core.problem import Point
-from ...core.solver import Solver, Stopping
+from ...core.solver import Solver, Stopping, require_kind
 from ...core.step_size import StepSize, as_step_size, step_size_at
 from ...geometry.domain import blocks, each_block
 from ...problems.certificate import best_response
-from ...problems.minimize import Minimize, require_minimize
+from ...problems.minimize import Minimize
 from .line_search import line_search
 
 
@@ -32,7 +32,41 @@ class TextbookSteps(eqx.Module):
         return 2 / (count + 2) if self.power is None else (count + 1.0) ** -self.power
 
 
-class FrankWolfe(Solver):
+class FrankWolfeSteps(Solver):
+    """The step size of a solver that moves that share of the way to a vertex."""
+
+    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
+
+    def __check_init__(self) -> None:
+        message = f"`step_size` of {type(self).__name__} must be at most 1, to stay feasible."
+        require(self.is_valid(), message)
+
+    @classmethod
+    def textbook(cls, power: Any = None) -> Self:
+        """With the steps `2 / (t + 1)`, or `t**-power` (from 1/2 to 1) if `fn` is not convex."""
+        return cls(TextbookSteps(None if power is None else as_positive("power", power)))
+
+    def scheduled(self, count: Array, dtype: Any) -> Array:
+        schedule = TextbookSteps(None) if self.step_size is None else self.step_size
+        return step_size_at(schedule, count, dtype)
+
+    def check_bounded(self, domains: PyTree) -> None:
+        for (domain,) in blocks(domains):
+            if domain.is_bounded() is False:
+                raise ValueError(
+                    f"{type(self).__name__} steps towards the minimum of a linear function, and "
+                    f"that has none on the unbounded {domain.name}. "
+                    "Bound it, or leave the solver out."
+                )
+
+    def is_valid(self) -> Array:
+        if self.step_size is None or callable(self.step_size):
+            return super().is_valid()
+        size = namespace(self.step_size).asarray(self.step_size)
+        return (size >= 0) & (size <= 1)
+
+
+class FrankWolfe(FrankWolfeSteps):
     """`x <- (1 - step_size) x + step_size lmo(gradient)`, on a bounded domain.
 
     It never projects, and each step adds one vertex, so iterates from zero are sparse or of low
@@ -45,25 +79,9 @@ class FrankWolfe(Solver):
             which that would fit one by one, the default is `2 / (t + 1)`.
     """
 
-    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
-
-    def __check_init__(self) -> None:
-        require(self.is_valid(), "`step_size` of FrankWolfe must be at most 1, to stay feasible.")
-
-    @classmethod
-    def textbook(cls, power: Any = None) -> "FrankWolfe":
-        """With the steps `2 / (t + 1)`, or `t**-power` (from 1/2 to 1) if `fn` is not convex."""
-        return cls(TextbookSteps(None if power is None else as_positive("power", power)))
-
     def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> FrankWolfeState:
-        require_minimize(self, problem)
-        for (domain,) in blocks(problem.domain):
-            if domain.is_bounded() is False:
-                raise ValueError(
-                    f"{type(self).__name__} steps towards the minimum of a linear function, and "
-                    f"that has none on the unbounded {domain.name}. "
-                    "Bound it, or leave the solver out."
-                )
+        require_kind(self, problem, Minimize)
+        self.check_bounded(problem.domain)
         gradient = problem.gradient(problem.x0) if self.step_size is None else None
         return FrankWolfeState(problem.x0, gradient, jnp.int32(0))
 
@@ -72,8 +90,7 @@ class FrankWolfe(Solver):
         if self.step_size is None and not problem.is_batch:
             move = trees.sub(vertex_for(problem, g), x)
             return FrankWolfeState(*line_search(problem, x, g, move), count + 1)
-        schedule = TextbookSteps(None) if self.step_size is None else self.step_size
-        size, fresh = step_size_at(schedule, count, problem.dtype), problem.gradient(x)
+        size, fresh = self.scheduled(count, problem.dtype), problem.gradient(x)
         x = towards(x, vertex_for(problem, fresh), size)
         return FrankWolfeState(x, None if g is None else fresh, count + 1)
 
@@ -82,12 +99,6 @@ class FrankWolfe(Solver):
 
     def stopping(self, problem: Minimize) -> Stopping:
         return Stopping(rtol=1e-3, max_steps=500_000)
-
-    def is_valid(self) -> Array:
-        if self.step_size is None or callable(self.step_size):
-            return super().is_valid()
-        size = namespace(self.step_size).asarray(self.step_size)
-        return (size >= 0) & (size <= 1)
 
 
 def vertex_for(problem: Minimize, g: PyTree) -> PyTree:

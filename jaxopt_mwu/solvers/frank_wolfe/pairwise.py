@@ -7,10 +7,10 @@ from jaxtyping import PRNGKeyArray
 
 from ...core import trees
 from ...core.problem import Point
-from ...core.solver import Solver, Stopping
+from ...core.solver import Solver, Stopping, require_kind
 from ...geometry.domain import blocks, each_block, first_least
 from ...geometry.regularizers import has_term
-from ...problems.minimize import Minimize, require_minimize
+from ...problems.minimize import Minimize
 from .classic import FrankWolfeState
 from .line_search import line_search
 
@@ -25,7 +25,7 @@ class PairwiseFrankWolfe(Solver):
     """
 
     def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> FrankWolfeState:
-        require_minimize(self, problem)
+        require_kind(self, problem, Minimize)
         if has_term(problem.regularizers, "l1"):
             raise ValueError("PairwiseFrankWolfe takes no `L1` regularizer; use `FrankWolfe`.")
         return FrankWolfeState(problem.x0, problem.gradient(problem.x0), jnp.int32(0))

@@ -10,11 +10,11 @@ from ...core import trees
 from ...core.batching import select, when
 from ...core.derivatives import stop_gradient
 from ...core.problem import Point
-from ...core.solver import Stopping
+from ...core.solver import Stopping, require_kind
 from ...core.step_size import step_size_at
 from ...geometry.spectral import ratio_or
 from ...problems import curvature
-from ...problems.minimize import Minimize, require_minimize
+from ...problems.minimize import Minimize
 from . import tailoring
 from .base import MirrorSolver
 from .geometry import Geometry
@@ -38,6 +38,22 @@ class AcceleratedState(NamedTuple):
     restarts: Array
     steps: Array
 
+    @classmethod
+    def first(cls, start: Probe, memory: PyTree, size: Array) -> "AcceleratedState":
+        no, counts = jnp.array(False), [jnp.int32(0)] * 4
+        return cls(start, no, start, memory, size, start.value, 0 * size, *counts)
+
+    def refitted(self, geometry: Geometry, curvatures: Any, is_steep: Array) -> "AcceleratedState":
+        current, mobility = self.current, tailoring.relative_mobility(curvatures)
+        memory, position, changed = tailoring.refit(
+            geometry, self.memory, current.position, current.x, mobility, is_steep
+        )
+        return self._replace(
+            current=current._replace(position=position),
+            memory=memory,
+            streak=jnp.where(changed, 0, self.streak),
+        )
+
 
 class AcceleratedMirrorDescent(MirrorSolver):
     """A mirror step from a point ahead of the iterate: the default solver of `Minimize`.
@@ -57,7 +73,7 @@ class AcceleratedMirrorDescent(MirrorSolver):
     """
 
     def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> AcceleratedState:
-        require_minimize(self, problem)
+        require_kind(self, problem, Minimize)
         unfitted = self._geometry(problem, None)
         if unfitted.own_step_size() is not None:
             raise ValueError(
@@ -68,8 +84,7 @@ class AcceleratedMirrorDescent(MirrorSolver):
         geometry = self._geometry(problem, memory)
         first = Probe.at(geometry, geometry.enter(problem.x0))
         size = self.first_step_size(geometry, first.x, first.gradient)
-        no, counts = jnp.array(False), [jnp.int32(0)] * 4
-        return AcceleratedState(first, no, first, memory, size, first.value, 0 * size, *counts)
+        return AcceleratedState.first(first, memory, size)
 
     def step(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
         if problem.is_batch and self.step_size is None:
@@ -81,40 +96,16 @@ class AcceleratedMirrorDescent(MirrorSolver):
             due = tailoring.is_due(problem, state.steps)
             state = when(due, lambda: self._refitted(problem, state), state)
         geometry = self._geometry(problem, state.memory)
-        current, size = state.current, state.step_size
-        if self.step_size is not None:
-            size = step_size_at(self.step_size, state.steps, problem.dtype)
-
-        streak = state.streak.astype(problem.dtype)
-        ahead = _ahead(geometry, current, state.previous, streak / (streak + 3))
-        ceiling = jnp.where(state.streak == 0, current.value, state.ceiling)
-        tried = attempt(geometry, current, ahead._replace(value=ceiling), size)
-        accepted = (tried.strain <= _MOST_STRAIN) & ~tried.has_risen | (self.step_size is not None)
-        turned = geometry.pairing(tried.dual_change, trees.sub(tried.end.x, current.x)) < 0
-        # One step that is too long does not discredit the momentum, but a second does.
-        restarts = jnp.where(accepted, turned, (state.rejections > 0) | tried.has_risen)
         if self.step_size is None:
-            end = settle(geometry, current, tried, accepted, state.is_resting)
-        else:
-            end = Probe.at(geometry, tried.end.position), state.is_resting
-        return AcceleratedState(
-            *end,
-            previous=select(accepted, current, state.previous),
-            memory=state.memory,
-            step_size=tried.next_size(size, accepted),
-            ceiling=ceiling,
-            period=jnp.maximum(streak, jnp.where(restarts, 0.9, 1) * state.period),
-            streak=jnp.where(restarts, 0, state.streak + accepted.astype(jnp.int32)),
-            rejections=jnp.where(accepted, 0, state.rejections + 1),
-            restarts=state.restarts + restarts.astype(jnp.int32),
-            steps=state.steps + 1,
-        )
+            return accelerated_step(geometry, state)
+        size = step_size_at(self.step_size, state.steps, problem.dtype)
+        return accelerated_step(geometry, state, size)
 
     def point(self, problem: Minimize, state: AcceleratedState) -> Point:
         return state.current.x, None
 
     def known_gap(self, problem: Minimize, state: AcceleratedState) -> Array | None:
-        _, x, _, g = state.current
+        _, x, _, g, _ = state.current
         return self._geometry(problem, state.memory).gap(x, g, state.step_size)
 
     def stats(self, state: AcceleratedState) -> dict[str, Any]:
@@ -141,16 +132,41 @@ class AcceleratedMirrorDescent(MirrorSolver):
         return Geometry(problem, self.mirror, memory, default=tailoring.tailored_mirror)
 
     def _refitted(self, problem: Minimize, state: AcceleratedState) -> AcceleratedState:
-        position, x, _, _ = state.current
-        fixed, at = stop_gradient((problem, x))
+        fixed, at = stop_gradient((problem, state.current.x))
         curvatures = curvature.diagonal(jax.linearize(fixed.gradient, at)[1], at)
-        geometry, mobility = self._geometry(problem, None), tailoring.relative_mobility(curvatures)
-        memory, position, changed = tailoring.refit(geometry, state.memory, position, x, mobility)
-        return state._replace(
-            current=state.current._replace(position=position),
-            memory=memory,
-            streak=jnp.where(changed, 0, state.streak),
-        )
+        geometry = self._geometry(problem, None)
+        return state.refitted(geometry, curvatures, tailoring.is_steep(fixed, at))
+
+
+def accelerated_step(
+    geometry: Any, state: AcceleratedState, given: Array | None = None
+) -> AcceleratedState:
+    """With the `given` step size, or else with the one that is being searched for."""
+    current, size = state.current, state.step_size if given is None else given
+    streak = state.streak.astype(size.dtype)
+    ahead = _ahead(geometry, current, state.previous, streak / (streak + 3))
+    ceiling = jnp.where(state.streak == 0, current.value, state.ceiling)
+    tried = attempt(geometry, current, ahead._replace(value=ceiling), size)
+    accepted = (tried.strain <= _MOST_STRAIN) & ~tried.has_risen | (given is not None)
+    turned = geometry.pairing(tried.dual_change, trees.sub(tried.end.x, current.x)) < 0
+    # One step that is too long does not discredit the momentum, but a second does.
+    restarts = jnp.where(accepted, turned, (state.rejections > 0) | tried.has_risen)
+    if given is None:
+        end = settle(geometry, current, tried, accepted, state.is_resting)
+    else:
+        end = Probe.at(geometry, tried.end.position), state.is_resting
+    return AcceleratedState(
+        *end,
+        previous=select(accepted, current, state.previous),
+        memory=state.memory,
+        step_size=tried.next_size(size, accepted),
+        ceiling=ceiling,
+        period=jnp.maximum(streak, jnp.where(restarts, 0.9, 1) * state.period),
+        streak=jnp.where(restarts, 0, state.streak + accepted.astype(jnp.int32)),
+        rejections=jnp.where(accepted, 0, state.rejections + 1),
+        restarts=state.restarts + restarts.astype(jnp.int32),
+        steps=state.steps + 1,
+    )
 
 
 def _ahead(geometry: Geometry, current: Probe, previous: Probe, momentum: Array) -> Probe:

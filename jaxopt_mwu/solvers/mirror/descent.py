@@ -10,9 +10,9 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ...core import trees
 from ...core.batching import select
 from ...core.problem import Point
-from ...core.solver import Move, Stopping
+from ...core.solver import Move, Stopping, require_kind
 from ...core.step_size import step_size_at
-from ...problems.minimize import Minimize, require_minimize
+from ...problems.minimize import Minimize
 from .base import MirrorSolver
 from .geometry import Geometry
 from .iterates import Iterate, Record, as_iterate, first_record
@@ -63,7 +63,7 @@ class MirrorDescent(MirrorSolver):
     def init(
         self, problem: Minimize, key: PRNGKeyArray | None = None
     ) -> DescentState | SearchState:
-        require_minimize(self, problem)
+        require_kind(self, problem, Minimize)
         geometry = Geometry(problem, self.mirror)
         position = geometry.enter(problem.x0)
         if self.step_size is not None or geometry.own_step_size() is not None:
@@ -81,7 +81,7 @@ class MirrorDescent(MirrorSolver):
         size = geometry.own_step_size() if self.step_size is None else self.step_size
         assert size is not None
         size = step_size_at(size, state.steps, problem.dtype)
-        _, x, value, g = Probe.at(geometry, state.position)
+        _, x, value, g, _ = Probe.at(geometry, state.position)
         memory = geometry.remember(state.memory, g)
         geometry = Geometry(problem, self.mirror, memory)
         position = geometry.descend(geometry.dual(state.position), g, size, state.position)

@@ -9,10 +9,10 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...core import trees
 from ...core.problem import Point
-from ...core.solver import Stopping
+from ...core.solver import Stopping, require_kind
 from ...core.step_size import step_size_at
 from ...geometry.domain import each_block
-from ...problems.minimize import Minimize, require_minimize
+from ...problems.minimize import Minimize
 from .base import MirrorSolver
 from .geometry import Geometry
 from .iterates import Iterate, Record, as_iterate, first_record
@@ -59,7 +59,7 @@ class DualAveraging(MirrorSolver):
     iterate: Iterate = eqx.field(default=None, converter=as_iterate, static=True, kw_only=True)
 
     def init(self, problem: Minimize, key: PRNGKeyArray | None = None) -> DualAveragingState:
-        require_minimize(self, problem)
+        require_kind(self, problem, Minimize)
         geometry = Geometry(problem, self.mirror)
         start, tuning = geometry.enter(problem.x0), None
         if self.step_size is None and geometry.own_step_size() is None:

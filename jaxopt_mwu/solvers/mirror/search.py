@@ -4,7 +4,7 @@ A test on values alone stalls in float32, since near a minimum they change by th
 step. Each attempt costs one gradient, which is the next step's if the attempt is accepted.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -20,15 +20,16 @@ _AIMED_STRAIN, _MOST_GROWTH = 0.65, 8.0
 
 
 class Probe(NamedTuple):
-    """An iterate, with the value and the gradient there."""
+    """An iterate, with the value and the gradient there, and what tracking that has left."""
 
     position: PyTree
     x: PyTree
     value: Array
     gradient: PyTree
+    correction: PyTree = None
 
     @classmethod
-    def at(cls, geometry: Geometry, position: PyTree) -> "Probe":
+    def at(cls, geometry: Any, position: PyTree) -> "Probe":
         x = geometry.point(position)
         return cls(position, x, *geometry.value_and_gradient(x))
 

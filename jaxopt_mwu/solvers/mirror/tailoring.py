@@ -120,11 +120,9 @@ def mobility_in(geometry: Geometry, x: PyTree) -> PyTree:
 
 
 def refit(
-    geometry: Geometry, memory: list[Any], position: PyTree, x: PyTree, mobility: PyTree
+    geometry: Geometry, memory: list[Any], position: Any, x: Any, mobility: Any, is_steep: Array
 ) -> tuple[list[Any], PyTree, Array]:
     """The new memory, the iterate's position under it, and whether it has changed much."""
-    problem = geometry.problem
-    is_steep = _is_steep(*stop_gradient((problem, x)))
 
     def fitted(mirror: Mirror, _: Block, weights: PyTree) -> Fit | None:
         if not isinstance(mirror, Tailored):
@@ -147,13 +145,15 @@ def refit(
         return jnp.any(a != b if a.dtype == bool else (a > 2 * b) | (b > 2 * a))
 
     changed = jnp.array(jax.tree.leaves(jax.tree.map(differs, memory, new)), bool).any()
-    return new, each_block(moved, problem.domain, position, x), changed
+    return new, each_block(moved, geometry.problem.domain, position, x), changed
 
 
-def _is_steep(problem: Variational, x: PyTree) -> Array:
+def is_steep(problem: Variational, x: PyTree) -> Array:
     """Whether the gradient changes out of all proportion on leaving a vertex of the simplices."""
     if not any(isinstance(domain, Simplex) for (domain,) in blocks(problem.domain)):
         return jnp.array(False)
+
+    problem, x = stop_gradient((problem, x))
 
     def gradient_at(share: Array) -> PyTree:
         def mixed(domain: Domain, x: PyTree) -> PyTree:

@@ -189,7 +189,12 @@ def _refitted(problem: Any, state: AdaptiveState, steps: Array) -> AdaptiveState
         damped, relative, tailoring.mobility_in(_sides(problem, state.memory).both, point)
     )
     memory, position, changed = tailoring.refit(
-        sides.both, state.memory, state.position, point, relative
+        sides.both,
+        state.memory,
+        state.position,
+        point,
+        relative,
+        tailoring.is_steep(sides.field, point),
     )
     probe = jax.tree.map(lambda p, m: p / jnp.sqrt(m), trees.scrambled(point), mobility)
     counts = jnp.array([trees.size(side) for side in point], sides.field.dtype)

@@ -1,0 +1,1 @@
+"""Graphs, mixing weights, gossip and its cost."""

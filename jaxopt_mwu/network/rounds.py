@@ -1,0 +1,53 @@
+"""Several rounds of gossip on a fixed network: powers of `W`, and Chebyshev polynomials."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from ..core import trees
+from ..core.linear_map import dot
+from ..core.loops import repeat
+from .layouts import Layout
+from .spectrum import Spectrum
+
+
+def power(matrix: Array, count: int | Array) -> Array:
+    """By repeated squaring."""
+
+    def next_bit(bit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        result, square = carry
+        return jnp.where((count >> bit) & 1, dot(result, square), result), dot(square, square)
+
+    bits = count.bit_length() if isinstance(count, int) else 32 - lax.clz(count)
+    return repeat(next_bit, (jnp.eye(len(matrix), dtype=matrix.dtype), matrix), bits)[0]
+
+
+def chebyshev(layout: Layout, spectrum: Spectrum, x: Array, count: int | Array) -> Array:
+    """Gossip with momentum. Of all polynomials in `W` of that degree, it is the surest to agree."""
+    low, high = (jnp.asarray(end, x.dtype) for end in spectrum)
+    high *= 1 + 8 * trees.eps(x)  # an eigenvalue above it would grow
+    decay = _decay(low, high)
+
+    def one_round(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, move = carry
+        faded = decay ** (2 * k).astype(x.dtype)
+        momentum = jnp.where(k == 0, 0, (decay**2 + faded) / (1 + decay**2 * faded))
+        move = momentum * move + (1 + momentum) * 2 / (low + high) * layout.pull(x)
+        return x + move, move
+
+    return repeat(one_round, (x, jnp.zeros_like(x)), count)[0]
+
+
+def chebyshev_rate(spectrum: Spectrum, count: ArrayLike) -> Array:
+    """The greatest share of a disagreement that so many rounds leave."""
+    faded = _decay(*spectrum) ** count
+    return 2 * faded / (1 + faded**2)
+
+
+def chebyshev_rounds(spectrum: Spectrum, rate: float) -> Array:
+    """The inverse of `chebyshev_rate`, not rounded."""
+    return jnp.arccosh(1 / rate) / -jnp.log(_decay(*spectrum))
+
+
+def _decay(low: ArrayLike, high: ArrayLike) -> Array:
+    return jnp.maximum(1 - 2 / (1 + jnp.sqrt(high / low)), 0)  # pyright: ignore

@@ -1,0 +1,47 @@
+"""What the decentralized solvers share."""
+
+from typing import Any
+
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from ...core import trees
+from ...core.problem import Point
+from ...core.solver import Solver, require_kind
+from ...network.network import Network
+from ...network.traffic import Traffic
+from ...problems.completion import MatrixCompletion
+from ...problems.decentralized import Decentralized
+
+
+class GossipSolver(Solver):
+    """Its state has the fields `agents` and `traffic`."""
+
+    def point(self, problem: Decentralized, state: Any) -> Point:
+        return problem.point_of(state.agents)
+
+    def stats(self, state: Any) -> dict[str, Array]:
+        return state.traffic.stats()
+
+    def first_traffic(
+        self, problem: Any, key: PRNGKeyArray | None, factors: bool = False
+    ) -> Traffic:
+        """Checks the problem too. With `factors`, the solver can take a `MatrixCompletion`."""
+        require_kind(self, problem, Decentralized)
+        if isinstance(problem, MatrixCompletion) and not factors:
+            raise TypeError(
+                f"{type(self).__name__} would need a whole matrix for each agent. "
+                "If that is meant, solve `problem.dense()`."
+            )
+        return Traffic.start(problem.dtype, key)
+
+
+def track(
+    network: Network, traffic: Traffic, own: PyTree, correction: PyTree
+) -> tuple[PyTree, PyTree]:
+    """Gradient tracking: each agent's estimate of the mean of `own`, and its next correction.
+
+    The correction is the last *mixed* estimate less the agent's last own value. The corrections
+    sum to zero, so the estimates have the right mean.
+    """
+    tracked = traffic.mix(network, trees.add(own, correction))
+    return tracked, trees.sub(tracked, own)

@@ -1,0 +1,153 @@
+"""Decentralized methods that project or threshold, to compare DeFW with."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from ...core import trees
+from ...core.batching import select
+from ...core.checks import as_count
+from ...core.solver import Stopping
+from ...core.step_size import StepSize, as_step_size, step_size_at
+from ...geometry.domain import each_block
+from ...geometry.spectral import ratio_or
+from ...network.traffic import Traffic, length, used_columns
+from ...problems.decentralized import Decentralized
+from .base import GossipSolver, track
+from .selection import largest
+from .smoothness import Smoothness
+
+
+class BaselineState(NamedTuple):
+    agents: PyTree
+    correction: PyTree
+    smoothness: Smoothness | None  # `None` if the step size is given
+    traffic: Traffic
+
+
+class _Baseline(GossipSolver):
+    step_size: StepSize | None = eqx.field(default=None, converter=as_step_size)
+
+    def init(self, problem: Decentralized, key: PRNGKeyArray | None = None) -> BaselineState:
+        traffic, agents = self.first_traffic(problem, key), problem.copies(problem.x0)
+        smoothness = Smoothness.at_start(problem) if self.step_size is None else None
+        return BaselineState(agents, trees.full_like(agents, 0), smoothness, traffic)
+
+    def _gradients_and_size(
+        self, problem: Decentralized, state: BaselineState, agents: PyTree, share: ArrayLike = 1
+    ) -> tuple[PyTree, Array, Smoothness | None]:
+        """The default step size is `share / L`."""
+        own, smoothness = problem.gradients(agents), state.smoothness
+        if smoothness is None:
+            assert self.step_size is not None
+            return own, step_size_at(self.step_size, state.traffic.steps, problem.dtype), None
+        smoothness = smoothness if problem.is_batch else smoothness.after(agents, own)
+        return own, share / smoothness.constant, smoothness
+
+
+class DPG(_Baseline):
+    """Decentralized projected gradient: `Y = W X`, then `X <- project(Y - step_size g(Y))`.
+
+    Each agent pulls towards its own minimum, so they agree only as the steps shrink, and slowly.
+
+    Args:
+        step_size: Used as given. By default `1 / (L sqrt(t))`, with `L` measured.
+    """
+
+    def step(self, problem: Decentralized, state: BaselineState) -> BaselineState:
+        traffic = state.traffic
+        mixed = traffic.mix(problem.network, state.agents)
+        fading = (traffic.steps + 1).astype(problem.dtype) ** -0.5
+        own, size, smoothness = self._gradients_and_size(problem, state, mixed, fading)
+        agents = _projected(problem, trees.add(mixed, own, -size))
+        traffic = traffic.after_step(problem.network, used_columns(state.agents))
+        return state._replace(agents=agents, smoothness=smoothness, traffic=traffic)
+
+    def stopping(self, problem: Decentralized) -> Stopping:
+        return Stopping(rtol=1e-2, max_steps=1_000_000)
+
+
+class PGExtra(_Baseline):
+    """PG-EXTRA (Shi, Ling, Wu and Yin, 2015), which is exact with a constant step size.
+
+    With `C` the sum of `(W - I) X / 2` over the earlier steps,
+
+        X <- project(W X - step_size g(X) + C)
+
+    A step is charged two messages of the columns in use, as in DeFW's authors' comparison.
+
+    Args:
+        step_size: Used as given. By default `0.99 (1 + least eigenvalue of W) / L`, with `L`
+            measured.
+    """
+
+    def step(self, problem: Decentralized, state: BaselineState) -> BaselineState:
+        network, x = problem.network, state.agents
+        mixed, share = state.traffic.mix(network, x), 0.99 * (1 + network.least_eigenvalue)
+        own, size, smoothness = self._gradients_and_size(problem, state, x, share)
+        agents = _projected(problem, trees.add(trees.add(mixed, own, -size), state.correction))
+        correction = trees.add(state.correction, trees.sub(mixed, x), 0.5)
+        traffic = state.traffic.after_step(network, 2 * used_columns(x))
+        return BaselineState(agents, correction, smoothness, traffic)
+
+    def stopping(self, problem: Decentralized) -> Stopping:
+        return Stopping(rtol=1e-4, max_steps=1_000_000)
+
+
+class HardThresholding(_Baseline):
+    """A stand-in, with no guarantee, for the broadcast method of Ravazzi, Fosson and Magli (2016).
+
+    It is not their rule. `H` keeps an agent's `sparsity` largest entries, and the domain only
+    matters to the certificate. By default it tracks gradients as `DeFW` does, and sets
+    `X <- H(Y - step_size G)`. With `broadcast`, one random agent sends its entries in a step, and
+    each neighbour moves to `H(z - step_size g(z))` from their midpoint `z`.
+
+    Args:
+        step_size: Used as given. By default `1 / L`, with `L` measured.
+    """
+
+    sparsity: int = eqx.field(
+        converter=functools.partial(as_count, "sparsity", least=1), kw_only=True
+    )
+    broadcast: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def step(self, problem: Decentralized, state: BaselineState) -> BaselineState:
+        if self.broadcast:
+            return self._broadcast(problem, state)
+        network, traffic = problem.network, state.traffic
+        mixed = traffic.mix(network, state.agents)
+        own, size, smoothness = self._gradients_and_size(problem, state, mixed)
+        tracked, correction = track(network, traffic, own, state.correction)
+        agents = problem.each(self._thresholded, trees.add(mixed, tracked, -size))
+        reals = min(self.sparsity, length(own)) + length(own)
+        return BaselineState(agents, correction, smoothness, traffic.after_step(network, reals, 2))
+
+    def _broadcast(self, problem: Decentralized, state: BaselineState) -> BaselineState:
+        network, traffic, count = problem.network, state.traffic, problem.num_agents
+        speaker = jax.random.randint(traffic.fresh_key(), (), 0, count, jnp.int32)
+        speaks = jax.nn.one_hot(speaker, count, dtype=problem.dtype)
+        # A gossip in which all others are silent gives each neighbour a known share of the message.
+        shares, heard = traffic.mix(network, (speaks, jax.vmap(trees.scaled)(state.agents, speaks)))
+        heard = jax.vmap(trees.scaled)(heard, ratio_or(0, jnp.ones_like(shares), shares))
+        middle = trees.scaled(trees.add(state.agents, heard), 0.5)
+        own, size, smoothness = self._gradients_and_size(problem, state, middle)
+        moved = problem.each(self._thresholded, trees.add(middle, own, -size))
+        listens = (shares != 0) & ((speaks == 0) | (count == 1))
+        traffic = traffic.after_step(network, min(self.sparsity, length(own)) / count)
+        agents = jax.vmap(select)(listens, moved, state.agents)
+        return state._replace(agents=agents, smoothness=smoothness, traffic=traffic)
+
+    def _thresholded(self, _: Any, x: PyTree) -> PyTree:
+        flat, unravel = ravel_pytree(x)
+        return unravel(jnp.where(largest(flat, self.sparsity), flat, 0))
+
+
+def _projected(problem: Decentralized, agents: PyTree) -> PyTree:
+    return problem.each(
+        lambda agent, x: each_block(lambda domain, x: domain.project(x), agent.domain, x), agents
+    )
