@@ -65,7 +65,8 @@ class SolveError(RuntimeError):
         return (
             f"{Status[found.status]} After {found.num_steps} steps the gap is "
             f"{_summary(found.gap)} and the tolerance {_summary(found.tolerance)}.{others} The "
-            "best point is in this error's `solution`; `strict=False` returns it instead of raising."
+            "best point is in this error's `solution`; `strict=False` returns it instead of "
+            "raising."
         )
 
 

@@ -5,10 +5,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ..core import trees
+from ..core.batching import when
 from ..core.linear_map import dot
 from ..core.loops import repeat
+from ..core.summation import Sum
 from .layouts import Layout
 from .spectrum import Spectrum
+
+# Momentum would amplify the rounding of `x`, so only the moves go round. What they do to `x` is
+# added up, and worked out afresh this often, before its own rounding shifts the mean.
+_REFRESH = 16
 
 
 def power(matrix: Array, count: int | Array) -> Array:
@@ -28,14 +34,20 @@ def chebyshev(layout: Layout, spectrum: Spectrum, x: Array, count: int | Array) 
     high *= 1 + 8 * trees.eps(x)  # an eigenvalue above it would grow
     decay = _decay(low, high)
 
-    def one_round(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, move = carry
+    def refreshed(x: Array, moved: Array) -> tuple[Array, Array, Array]:
+        total = Sum(x, jnp.zeros_like(x)).add(moved)
+        return *total, layout.pull(total.total) + layout.pull(total.dropped)
+
+    def one_round(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, moved, pull, move = carry
+        x, moved, pull = when(k % _REFRESH == 0, lambda: refreshed(x, moved), (x, moved, pull))
         faded = decay ** (2 * k).astype(x.dtype)
         momentum = jnp.where(k == 0, 0, (decay**2 + faded) / (1 + decay**2 * faded))
-        move = momentum * move + (1 + momentum) * 2 / (low + high) * layout.pull(x)
-        return x + move, move
+        move = momentum * move + (1 + momentum) * 2 / (low + high) * pull
+        return x, moved + move, pull + layout.pull(move), move
 
-    return repeat(one_round, (x, jnp.zeros_like(x)), count)[0]
+    x, moved, _, _ = repeat(one_round, (x, *[jnp.zeros_like(x)] * 3), count)
+    return x + moved
 
 
 def chebyshev_rate(spectrum: Spectrum, count: ArrayLike) -> Array:

@@ -10,13 +10,12 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ...core import trees
 from ...core.batching import when
 from ...core.derivatives import stop_gradient, with_derivatives_of
-from ...core.loops import repeat
 from ...core.solver import Stopping
 from ...geometry.domain import each_block
 from ...network.network import Network
 from ...network.traffic import Traffic, length
 from ...problems import curvature
-from ...problems.decentralized import Decentralized
+from ...problems.decentralized import Decentralized, mean_of
 from ...problems.minimize import Minimize
 from ..mirror import tailoring
 from ..mirror.accelerated import AcceleratedMirrorDescent, AcceleratedState, accelerated_step
@@ -26,7 +25,7 @@ from .base import GossipSolver, track
 
 _CENTRAL = AcceleratedMirrorDescent()
 _SCALARS = 6  # that the step search sums over the agents
-_RECENTRE_EVERY = 64
+_RECENTRE_EVERY = 16
 
 
 class TrackingState(NamedTuple):
@@ -48,7 +47,8 @@ class AcceleratedTracking(GossipSolver):
     the square root of `1 / spectral_gap`.
 
     All agents must make the same choices, so six numbers a step, which decide the step size and
-    the restarts, are summed exactly, as over a spanning tree. They count as reals sent.
+    the restarts, are summed exactly, as over a spanning tree. So, every 16 steps, is the rounding
+    error of the trackers. Both count as reals sent.
     """
 
     def init(self, problem: Decentralized, key: PRNGKeyArray | None = None) -> TrackingState:
@@ -126,8 +126,7 @@ class _Together(NamedTuple):
         before = trees.full_like(own, 0) if self.correction is None else self.correction
         tracked, correction = track(self.network, self.traffic, own, before)
         # An agent that strays lowers its own loss. This term takes that out, to first order.
-        offsets = jax.tree.map(lambda a: a - a.mean(0, keepdims=True), agents)
-        return values.sum() + trees.vdot(correction, offsets), tracked, correction
+        return values.sum() + trees.vdot(correction, agents), tracked, correction
 
     def _each(self, method: Any, *stacked: PyTree) -> PyTree:
         return self.problem.each(
@@ -173,13 +172,7 @@ def _refitted(problem: Decentralized, state: TrackingState) -> tuple[Accelerated
 def _recentred(problem: Decentralized, state: TrackingState) -> tuple[AcceleratedState, Traffic]:
     """Takes out the mean that rounding has given the corrections, which tracking never forgets."""
     inner, network, traffic = state
-    gossips = math.ceil(math.log(trees.eps(state.agents)) / math.log(_rate(problem)))
-
-    def gossip(k: Array, x: PyTree) -> PyTree:
-        return network.gossip(x, traffic.tick + k * network.rounds, traffic.key)
-
-    bias = repeat(gossip, inner.current.correction, gossips)
-    current = inner.current._replace(correction=trees.sub(inner.current.correction, bias))
-    return inner._replace(current=current), traffic.charged(
-        network, gossips * length(bias), gossips
-    )
+    correction = inner.current.correction
+    bias = problem.copies(mean_of(correction))
+    current = inner.current._replace(correction=trees.sub(correction, bias))
+    return inner._replace(current=current), traffic.charged(network, length(bias), gossips=1)
