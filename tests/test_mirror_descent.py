@@ -73,7 +73,7 @@ def test_the_average_is_weighted_and_the_best_is_the_best():
     assert_allclose(mean.x, sizes @ points / sizes.sum(), rtol=1e-4)
     assert mean.value - least <= (np.log(200) + sizes @ sizes / 2) / sizes.sum()
     best = jm.run(problem, jm.MirrorDescent(schedule, iterate="best"), 200)
-    assert_allclose(best.value, (points @ problem.args.T).max(1).min(), atol=1e-6)
+    assert_allclose(best.value, (points @ np.asarray(problem.args).T).max(1).min(), atol=1e-6)
 
 
 @pytest.mark.parametrize(

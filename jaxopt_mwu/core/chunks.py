@@ -10,7 +10,10 @@ import numpy as np
 from jax import lax
 from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
+
+from .meshes import mesh_of
 
 Tree = TypeVar("Tree")
 
@@ -50,7 +53,7 @@ def _chunked(fn: Callable[..., Tree], flops: int | None) -> Callable[..., Tree]:
             fits = _CACHE_BYTES * size // max(total, 1)
         else:
             fits = _SERIAL_FLOPS // max(flops, 1)
-        mapped = functools.partial(_map, fn, size, batched, max(fits, 1))
+        mapped = functools.partial(_map_on_each_device, fn, size, batched, max(fits, 1))
         # To an outer `vmap`, this whole batch is one member.
         outputs = _chunked(mapped, flops and flops * size)(*args)
         return outputs, jax.tree.map(lambda _: True, outputs)
@@ -58,6 +61,24 @@ def _chunked(fn: Callable[..., Tree], flops: int | None) -> Callable[..., Tree]:
     wrapped = custom_vmap(fn)
     wrapped.def_vmap(rule)
     return wrapped
+
+
+def _map_on_each_device(
+    fn: Callable[..., Tree], size: int, batched: Sequence[bool], fits: int, *args: Array
+) -> Tree:
+    """Each device goes through its own members, since a loop over all would gather them."""
+    mesh = mesh_of(*args)
+    if mesh is None or size % mesh.size or not size:
+        return _map(fn, size, batched, fits, *args)
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+
+    def by_device(arg: Array) -> Array:
+        return lax.with_sharding_constraint(arg.reshape(mesh.size, -1, *arg.shape[1:]), sharding)
+
+    own = functools.partial(_map, fn, size // mesh.size, batched, fits)
+    parts = (by_device(a) if b else a for a, b in zip(args, batched, strict=True))
+    outputs = jax.vmap(own, [0 if b else None for b in batched])(*parts)
+    return jax.tree.map(lambda out: lax.collapse(out, 0, 2), outputs)
 
 
 def _map(

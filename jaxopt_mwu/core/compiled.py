@@ -8,6 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 
+from .meshes import refuse_explicit_axes
+
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
@@ -28,6 +30,7 @@ def compiled(
     untyped: Callable[..., Any] = fn
 
     def on_leaves(traced: list[Any], static: _Static) -> tuple[list[Any], _Static]:
+        refuse_explicit_axes(map(jax.typeof, jax.tree.leaves(traced)))
         args, kwargs = join_static(traced, static)
         return split_static(untyped(*args, **kwargs))
 

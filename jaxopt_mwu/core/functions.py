@@ -10,6 +10,7 @@ from jax.core import eval_jaxpr
 from jaxtyping import Array
 
 from .compiled import join_static, split_static
+from .meshes import refuse_explicit_axes
 
 
 class Hoisted(eqx.Module):
@@ -69,6 +70,7 @@ def _trace(static: Any, types: tuple[Any, ...], settings: Any) -> tuple[Any, lis
         fn, args = join_static(traced, static)
         return _in_full_precision(fn, *args)
 
+    refuse_explicit_axes(types)
     closed, shapes = jax.make_jaxpr(call, return_shape=True)(list(types))
     leaves, structure = jax.tree.flatten(shapes)
     captured = [c if isinstance(c, jax.Array) else _on_device(c) for c in closed.consts]

@@ -46,14 +46,16 @@ class Tiles(eqx.Module):
         if is_whole:
             owners, first = xp.arange(height), bounds[:-1]
         else:
-            ends = xp.append(0, xp.cumsum(-(-xp.diff(bounds) // width)))
+            ends = xp.pad(xp.cumsum(-(-xp.diff(bounds) // width)), (1, 0))
             tiles = xp.arange(count // width + height)
             owners = xp.minimum(xp.searchsorted(ends, tiles, side="right") - 1, height - 1)
             first = bounds[owners] + (tiles - ends[owners]) * width
         places = first[None, :] + xp.arange(width)[:, None]
-        slots = xp.append(order, count)[xp.where(places < bounds[owners + 1][None], places, count)]
+        slots = xp.pad(order, (0, 1), constant_values=count)[
+            xp.where(places < bounds[owners + 1][None], places, count)
+        ]
         # Padding repeats a column of its own tile, so that a NaN elsewhere stays out of the row.
-        columns = xp.append(columns, 0)[xp.where(slots < count, slots, slots[:1])]
+        columns = xp.pad(columns, (0, 1))[xp.where(slots < count, slots, slots[:1])]
         owners = None if is_whole else owners.astype(np.int32)
         return cls(slots.astype(np.int32), columns.astype(np.int32), owners, height)  # pyright: ignore
 

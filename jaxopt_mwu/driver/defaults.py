@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from ..core.linear_map import DenseMap
+from ..core.meshes import mesh_of
 from ..core.problem import Problem
 from ..core.solver import Solver, Stopping
 from ..problems.decentralized import Decentralized
@@ -74,14 +76,16 @@ def _game_plan(game: MatrixGame) -> Plan:
         return Plan((newton,), refining_steps=500)
 
     solver = RestartedPrimalDual() if exact else OptimisticMWU()
-    newton_fits = short <= 8192 if dense else short * long <= 2048**2
+    # Newton steps and windows need the matrix dense, and on one device.
+    at_hand = dense and mesh_of(*jax.tree.leaves(game.payoffs.matrix)) is None
+    newton_fits = short <= 8192 if at_hand else short * long <= 2048**2
     if not newton_fits:
         a_few_seconds = 200_000_000 // (short + long)
         return Plan((Stage(solver),), refining_steps=min(max(a_few_seconds, 1000), 50_000))
 
     # First-order steps get about the time that Newton's would take.
     stages = (Stage(solver, until=500 + short), newton)
-    windowed = exact and dense and short * long >= 512**2
+    windowed = exact and at_hand and short * long >= 512**2
     if windowed:
         stages = (Stage(WindowedPrimalDual(), until=1000 + 2 * short), *stages)
     lead = 0 if single else -1

@@ -23,9 +23,9 @@ def check_size(count: float, what: str) -> None:
 
 def as_edges(edges: Any, num_agents: int) -> np.ndarray:
     """The caller's pairs, in their order."""
-    if not is_eager(edges):
-        raise TypeError("`edges` must be concrete: build the network outside `jit` and `vmap`.")
     pairs = edges if hasattr(edges, "shape") else list(edges)
+    if not is_eager(pairs):
+        raise TypeError("`edges` must be concrete: build the network outside `jit` and `vmap`.")
     if len(pairs) == 0:
         return np.zeros((0, 2), np.int32)
     pairs = as_indices("edges", pairs, num_agents, ndim=2)
@@ -78,6 +78,7 @@ def check_connected(links: np.ndarray, num_agents: int, labels: Any = None) -> N
 
 
 def grid(rows: int, columns: int) -> np.ndarray:
+    check_size(2 * rows * columns - rows - columns, "links")
     agents = np.arange(rows * columns).reshape(rows, columns)
     across, down = (np.stack([a[:, :-1], a[:, 1:]], -1).reshape(-1, 2) for a in (agents, agents.T))
     return np.concatenate([across, down])

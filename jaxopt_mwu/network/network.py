@@ -157,7 +157,8 @@ class Network(eqx.Module):
         if chebyshev and not self.is_fixed:
             raise ValueError("Chebyshev acceleration needs a network that does not change.")
         count = as_count("count", count, least=1) if is_eager(count) else count.astype(jnp.int32)
-        return trees.replaced(self, rounds=count, chebyshev=bool(chebyshev), all_rounds=None)
+        valid, chebyshev = self.valid & (count >= 1), bool(chebyshev)
+        return trees.replaced(self, rounds=count, chebyshev=chebyshev, all_rounds=None, valid=valid)
 
     def with_link_failures(self, probability: Any) -> "Network":
         """In each step each link is down with that probability, and its ends keep its weight."""
@@ -195,7 +196,7 @@ class Network(eqx.Module):
 
     @property
     def least_eigenvalue(self) -> Any:
-        """Of a gossip's matrix; a lower bound if it has momentum or changes."""
+        """A lower bound on that of a gossip's matrix, exact for one round on a fixed network."""
         if self.chebyshev:
             return self.spectral_gap - 1
         if not self.is_fixed:

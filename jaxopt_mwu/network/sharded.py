@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from ..core import trees
+from ..core.meshes import explicit_axes_error
 from ..core.tiles import Tiles
 from .layouts import Layout, both_ways
 
@@ -25,6 +26,8 @@ def as_mesh(mesh: Any, num_agents: int) -> Mesh:
             f"The {mesh.size} devices of `mesh` cannot share {num_agents} agents equally. Use a "
             "number of devices that divides the number of agents."
         )
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        raise explicit_axes_error()
     return Mesh(mesh.devices, mesh.axis_names)
 
 
@@ -87,9 +90,8 @@ class Sharded(Layout):
         return cls(mesh, tuple(routes), *spread((sent, tiles, link_of), mesh))
 
     def bound(self, weights: Array) -> Self:
-        fill = jax.vmap(lambda tiles, link_of: tiles.filled(weights[link_of]))
-        filled = on_each_device(fill, self.mesh)(self.tiles, self.link_of)
-        return trees.replaced(self, filled=filled)
+        fill = on_each_device(jax.vmap(Tiles.filled), self.mesh)
+        return trees.replaced(self, filled=fill(self.tiles, weights[self.link_of]))
 
     def pull(self, x: Array) -> Array:
         def of_block(plan: PyTree, x: Array) -> Array:

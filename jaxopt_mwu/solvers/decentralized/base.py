@@ -7,6 +7,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ...core import trees
 from ...core.problem import Point
 from ...core.solver import Solver, require_kind
+from ...geometry.domain import each_block
 from ...network.network import Network
 from ...network.traffic import Traffic
 from ...problems.completion import MatrixCompletion
@@ -45,3 +46,9 @@ def track(
     """
     tracked = traffic.mix(network, trees.add(own, correction))
     return tracked, trees.sub(tracked, own)
+
+
+def projected(problem: Decentralized, agents: PyTree) -> PyTree:
+    return problem.each(
+        lambda agent, x: each_block(lambda domain, x: domain.project(x), agent.domain, x), agents
+    )

@@ -14,11 +14,10 @@ from ...core.batching import select
 from ...core.checks import as_count
 from ...core.solver import Stopping
 from ...core.step_size import StepSize, as_step_size, step_size_at
-from ...geometry.domain import each_block
 from ...geometry.spectral import ratio_or
 from ...network.traffic import Traffic, length, used_columns
 from ...problems.decentralized import Decentralized
-from .base import GossipSolver, track
+from .base import GossipSolver, projected, track
 from .selection import largest
 from .smoothness import Smoothness
 
@@ -64,7 +63,7 @@ class DPG(_Baseline):
         mixed = traffic.mix(problem.network, state.agents)
         fading = (traffic.steps + 1).astype(problem.dtype) ** -0.5
         own, size, smoothness = self._gradients_and_size(problem, state, mixed, fading)
-        agents = _projected(problem, trees.add(mixed, own, -size))
+        agents = projected(problem, trees.add(mixed, own, -size))
         traffic = traffic.after_step(problem.network, used_columns(state.agents))
         return state._replace(agents=agents, smoothness=smoothness, traffic=traffic)
 
@@ -90,7 +89,7 @@ class PGExtra(_Baseline):
         network, x = problem.network, state.agents
         mixed, share = state.traffic.mix(network, x), 0.99 * (1 + network.least_eigenvalue)
         own, size, smoothness = self._gradients_and_size(problem, state, x, share)
-        agents = _projected(problem, trees.add(trees.add(mixed, own, -size), state.correction))
+        agents = projected(problem, trees.add(trees.add(mixed, own, -size), state.correction))
         correction = trees.add(state.correction, trees.sub(mixed, x), 0.5)
         traffic = state.traffic.after_step(network, 2 * used_columns(x))
         return BaselineState(agents, correction, smoothness, traffic)
@@ -145,9 +144,3 @@ class HardThresholding(_Baseline):
     def _thresholded(self, _: Any, x: PyTree) -> PyTree:
         flat, unravel = ravel_pytree(x)
         return unravel(jnp.where(largest(flat, self.sparsity), flat, 0))
-
-
-def _projected(problem: Decentralized, agents: PyTree) -> PyTree:
-    return problem.each(
-        lambda agent, x: each_block(lambda domain, x: domain.project(x), agent.domain, x), agents
-    )

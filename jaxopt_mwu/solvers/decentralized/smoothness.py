@@ -15,6 +15,7 @@ from ...core.derivatives import stop_gradient
 from ...geometry.spectral import ratio_or
 from ...problems.decentralized import Decentralized
 from ...problems.minimize import Minimize
+from .base import projected
 
 _POWER_STEPS = 40
 
@@ -34,7 +35,15 @@ class Smoothness(NamedTuple):
         # Where the function starts flat, the first step is of length 1.
         slope = jax.vmap(trees.norm)(gradients).max()
         constant = jnp.where(curvature.max() > 0, curvature.max(), jnp.where(slope > 0, slope, 1))
-        return cls(constant, agents, gradients)
+
+        def is_too_low(constant: Array) -> Array:
+            trial = projected(problem, trees.add(agents, gradients, -1 / constant))
+            slopes = problem.gradients(trial)
+            raised = cls(constant, agents, gradients).after(trial, slopes).constant > constant
+            return (raised | ~trees.is_finite(slopes)) & (constant < jnp.inf)
+
+        # A first step into much steeper ground would leave the constant huge for good.
+        return cls(lax.while_loop(is_too_low, lambda c: 2 * c, constant), agents, gradients)
 
     def after(self, agents: PyTree, gradients: PyTree) -> "Smoothness":
         agents, gradients = lax.stop_gradient((agents, gradients))
