@@ -5,12 +5,11 @@ import json
 import os
 from pathlib import Path
 
-from . import games, minimize, report, saddles, steps
+from . import completion, decentralized, games, minimize, report, saddles, steps
 from .measure import in_fresh_process
 
-WORKLOADS = {
-    w.__name__: w for module in (games, minimize, steps, saddles) for w in module.WORKLOADS
-}
+_MODULES = games, minimize, steps, saddles, decentralized, completion
+WORKLOADS = {w.__name__: w for module in _MODULES for w in module.WORKLOADS}
 
 
 def main():

@@ -3,8 +3,6 @@
 import functools
 import importlib.util
 import os
-import resource
-import sys
 from pathlib import Path
 
 import jax
@@ -22,6 +20,7 @@ from .measure import (
     duality_gap,
     exact_gradient,
     in_fresh_process,
+    peak_gigabytes,
     race,
     row,
     skipped,
@@ -148,9 +147,7 @@ def sparse(seed):
     rows = []
     for case, call in ("solve", solve), ("solve and gradient", jax.grad(solve, has_aux=True)):
         seconds, (_, solution) = [timed(call, jnp.asarray(entries)) for _ in range(2)][-1]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e6)
-        note = f"{solution.num_steps} steps, peak {gigabytes:.2f} GB"
+        note = f"{solution.num_steps} steps, peak {peak_gigabytes():.2f} GB"
         gap = duality_gap(A, solution.x, solution.y)
         rows.append(row(case, OURS, seconds, gap, 1.01 * solution.tolerance, note))
     return rows

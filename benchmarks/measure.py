@@ -3,6 +3,8 @@
 import functools
 import importlib.util
 import multiprocessing
+import resource
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -38,6 +40,14 @@ def needs(name, *modules):
 def in_fresh_process(fn, *args):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(fn, *args).result()
+
+
+def peak_gigabytes():
+    """Of this process so far, or of the accelerator if there is one."""
+    if jax.default_backend() != "cpu":
+        return jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def timed(call, *args):

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -57,7 +58,9 @@ class L1Ball(Ball):
     @for_users
     def lmo(self, g: PyTree) -> PyTree:
         flat, unravel = ravel_pytree(g)
-        return unravel(jnp.where(first_least(-abs(flat)), -self.radius_like(g) * jnp.sign(flat), 0))
+        best = _first_largest(flat)
+        entry = -self.radius_like(g) * jnp.sign(flat[best])
+        return unravel(jnp.where(jnp.arange(len(flat), dtype=best.dtype) == best, entry, 0))
 
     def norm(self, x: PyTree) -> Array:
         return trees.total(jnp.abs, x)
@@ -126,6 +129,17 @@ def project_l1(v: Array, radius: Array, mobility: Array, nearby: Array) -> Array
     sizes -= mobility * lax.stop_gradient(jnp.where(sizes.max() > 2, (sizes / mobility).max(), 0))
     shares = project_simplex(sizes, mobility, jnp.where((nearby == 0).all(), 1, abs(nearby)))
     return jnp.where(abs(v).sum() <= radius, v, jnp.sign(v) * shares * (radius / shares.sum()))
+
+
+def _first_largest(values: Array) -> Array:
+    """`argmax(abs(values))`. That is slow on a CPU, and plain extremes of blocks are fast."""
+    if len(values) <= 256 or jax.default_backend() != "cpu":
+        return jnp.argmax(abs(values))
+    root = math.isqrt(len(values))
+    width = next((size for size in range(root, 2 * root) if len(values) % size == 0), root)
+    blocks = jnp.pad(values, (0, -len(values) % width)).reshape(-1, width)
+    best = jnp.argmax(jnp.maximum(blocks.max(1), -blocks.min(1)))
+    return best * width + jnp.argmax(abs(blocks[best]))
 
 
 def _shrunk(v: PyTree, mobility: PyTree, t: Array) -> PyTree:
