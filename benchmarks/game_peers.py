@@ -28,7 +28,9 @@ def mpax_solve(A, eps, method="r2HPDHG", check_every=100):
         termination_evaluation_frequency=check_every,
         iteration_limit=100_000,
     )
-    result = solver.optimize(lp)
+    # With a GPU's default products, of 10 bits, it does not converge.
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        result = solver.optimize(lp)
     return result.dual_solution[1:], result.primal_solution[:n]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def read_ratings(path):
-    """Rows, columns and ratings. Fields end at commas, semicolons, `::` or white space."""
+    """Rows, columns and ratings. Fields end at `::`, tabs, semicolons, commas or spaces."""
     try:
         lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -16,10 +16,11 @@ def read_ratings(path):
     triples = []
     filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
     for number, line in filled:
-        fields = [field.strip('"') for field in re.split(r"\s*(?:::|[,;]|\s)\s*", line)]
+        separator = next((mark for mark in ("::", "\t", ";", ",") if mark in line), None)
+        fields = [field.strip().strip('"') for field in line.split(separator)]
         try:
             user, item, rating = fields[:3]
-            if not math.isfinite(rating := float(rating)):
+            if not (math.isfinite(rating := float(rating)) and user and item):
                 raise ValueError(rating)
             triples.append((user, item, rating))
         except ValueError:

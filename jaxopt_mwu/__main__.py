@@ -35,6 +35,10 @@ def main() -> None:
     )
     print(jm.solve(jm.Saddle(lambda x, y, _: (x - 1) * (y + 2), 0.0, 0.0)))
 
+    print("\nA sparse fit by 20 agents on a ring, each of which sees only 5 of the 100 rows:")
+    rows = random.normal(size=(100, 200))
+    print(jm.solve(jm.DistributedLasso(rows, rows[:, :2].sum(1), jm.Network.ring(20), radius=1.8)))
+
     rounds, experts = 1000, 10
     regret = jm.play(jm.Hedge(), random.random((rounds, experts))).regret
     bound = np.sqrt(rounds * np.log(experts) / 2)

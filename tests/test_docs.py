@@ -15,7 +15,7 @@ from jaxopt_mwu.__main__ import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
-    page
+    pytest.param(page, marks=[pytest.mark.slow] * (page.stem in ("completion", "decentralized")))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text("utf-8")
 ]
@@ -38,7 +38,7 @@ def test_docstring(name):
 def test_tour(capsys):
     main()
     shown = capsys.readouterr().out
-    assert shown.count("within the tolerance") == 4 and jax.devices()[0].device_kind in shown
+    assert shown.count("within the tolerance") == 5 and jax.devices()[0].device_kind in shown
 
 
 @pytest.mark.slow

@@ -1,10 +1,5 @@
 """Batching, sharding and lowering. Tests that could hang or need devices get their own process."""
 
-import os
-import subprocess
-import sys
-import textwrap
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,18 +9,11 @@ from numpy.testing import assert_allclose
 import jaxopt_mwu as jm
 from jaxopt_mwu.core.batching import when
 from jaxopt_mwu.core.chunks import in_chunks
+from jaxopt_mwu.geometry.simplex import project_simplex
 
 from .objectives import distance
+from .processes import run_python
 from .reference import assert_certified
-
-
-def run_python(code, **environment):
-    preamble = "import jax, jax.numpy as jnp, numpy as np, jaxopt_mwu as jm\n"
-    command = [sys.executable, "-c", preamble + textwrap.dedent(code)]
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=240
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @pytest.mark.parametrize(
@@ -188,3 +176,15 @@ def test_the_objective_is_multiplied_in_full_precision_on_a_gpu(monkeypatch):
     traced = jax.jit(jax.vmap(solve)).trace(jax.ShapeDtypeStruct((2, 8, 8), np.float32))
     lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
     assert all("HIGHEST" in p or "precision_type = f32" in p for p in lines if "dot_general" in p)
+
+
+def test_the_paths_for_an_accelerator_give_the_same_answers(monkeypatch, random):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    v = np.float32(np.append(random.normal(size=300).round(1), -np.inf))  # with ties
+    mobility = np.float32(10 ** random.uniform(-2, 2, 301))
+    z = np.float64(jax.jit(lambda: project_simplex(v, mobility, mobility))())
+    threshold = np.median(((v - z) / mobility)[z > 0])
+    assert_allclose(z, np.maximum(v - mobility * threshold, 0), atol=1e-5)
+    assert_allclose(z.sum(), 1, atol=1e-5)
+    A = random.normal(size=(33, 47))
+    assert_certified(A, jm.solve(jm.MatrixGame(A), jm.RestartedPrimalDual()))

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import jaxopt_mwu as jm
 
-from .objectives import iterates
+from .objectives import distance, iterates, l1_projection
 from .reference import assert_certified
 from .saddles import robust_logistic, robust_logistic_answer
 
@@ -131,3 +131,53 @@ def test_robust_logistic_regression(name, dtype):
         assert_allclose(found.value, value, rtol=1e-5)
         textbook = jm.solve(problem, jm.GAPD(initial_step_size=(1, 1000)))
         assert_allclose(textbook.value, value, rtol=1e-3)
+
+
+@each("graphs/")
+def test_poorly_connected_graphs_need_no_options(name, dtype, random):
+    known = ANSWERS[name]
+    network = jm.Network.from_edges(np.loadtxt(Path(FOLDER, name)), count := known["nodes"])
+    assert_allclose(1 - network.spectral_gap, known["metropolis_slem"], rtol=1e-12)
+    centres = random.normal(size=(count, 8)) + np.linspace(0, 3, count)[:, None] * np.arange(8) / 8
+    problem = jm.Decentralized(distance, np.zeros(8), centres, network, domain=jm.L1Ball(2))
+    expected = np.tile(l1_projection(centres.mean(0), 2), (count, 1))
+    assert_allclose(jm.solve(problem).agents, expected, atol=1e-5)
+    assert_allclose(jm.solve(problem, jm.DeFW()).agents, expected, atol=0.02)
+
+
+@each("regression/")
+def test_the_distributed_lasso(name, dtype):
+    X, y = (np.load(Path(FOLDER, name))[key].astype(float) for key in "Xy")
+    data, network = ((X - X.mean(0)) / X.std(0), y - y.mean()), jm.Network.ring(9)
+    for known in ANSWERS[name]["lasso"]:
+        problem = jm.DistributedLasso(*data, network, radius=known["l1_norm"])
+        found, rough = jm.solve(problem), jm.run(problem, jm.DeFW(), 3000)
+        least = known["half_mse"] * len(X) / 9
+        assert_allclose(found.value, least, rtol=2e-4)
+        assert np.flatnonzero(abs(found.x) > 1e-6).tolist() == known["support"]
+        assert (
+            0
+            <= rough.value - least * (1 - 1e-5)
+            <= rough.gap
+            <= 0.05 * problem.certify(0 * found.x)[1]
+        )
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@each("ratings/")
+def test_matrix_completion(name, count, dtype):
+    data, answers = np.load(Path(FOLDER, name)), ANSWERS[name]
+    if "nuclear_norm" not in answers:
+        pytest.skip("no optimum is known")
+    triples = data["row"], data["col"], data["rating"].astype(float) - answers["train_mean"]
+    seen, unseen = ([a[part] for a in triples] for part in (~data["test"], data["test"]))
+    for known in answers["nuclear_norm"]:
+        options = {"radius": known["nuclear_norm"], "network": jm.Network.ring(count)}
+        problem = jm.MatrixCompletion(*seen, data["shape"], **options)
+        found, rough = jm.solve(problem), jm.run(problem, jm.DeFW(), 200)
+        assert_allclose(found.value, known["half_sse"], rtol=1e-5)
+        assert np.sum(found.x.svd()[1] > 0.01) == known["rank"]
+        for solution, atol in (found, 1e-5), (rough, 0.005):
+            errors = solution.x.predict(*unseen[:2]) - unseen[2]
+            assert_allclose(np.sqrt(np.mean(errors**2)), known["test_rmse"], atol=atol)
+        assert 0 <= rough.value - known["half_sse"] * (1 - 1e-5) <= rough.gap

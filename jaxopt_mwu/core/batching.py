@@ -23,24 +23,38 @@ def _least_over_axis(size: int, batched: Sequence[bool], number: Array) -> tuple
     return least_in_batch(number.min() if size else jnp.ones((), number.dtype)), False
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def select(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def when(condition: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+def when(
+    condition: Array, compute: Callable[[], Tree], otherwise: Tree, is_cheap: bool = False
+) -> Tree:
     """`compute() if condition else otherwise`.
 
     A batched `lax.cond` always runs both branches. This runs `compute` only if a member needs it.
+    On an accelerator a branch waits for the host, which costs more than what `is_cheap`.
     """
+    if is_cheap and on_accelerator():
+        return select(condition, compute(), otherwise)
     needed = least_in_batch((~condition).astype(jnp.int32)) == 0
     kept = varying_like(condition, otherwise)
     return lax.cond(needed, lambda: either(condition, compute, lambda: kept), lambda: kept)
 
 
-def either(condition: Array, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+def either(
+    condition: Array,
+    if_true: Callable[[], Tree],
+    if_false: Callable[[], Tree],
+    is_cheap: bool = False,
+) -> Tree:
     """`lax.cond`, also inside `shard_map`, where a batched one confuses the types."""
-    if _in_shard_map():
+    if _in_shard_map() or (is_cheap and on_accelerator()):
         return select(condition, if_true(), if_false())
     return lax.cond(condition, if_true, if_false)
 

@@ -9,6 +9,7 @@ import jax
 from jax.core import eval_jaxpr
 from jaxtyping import Array
 
+from .batching import on_accelerator
 from .compiled import join_static, split_static
 from .meshes import refuse_explicit_axes
 
@@ -49,7 +50,7 @@ class Hoisted(eqx.Module):
 def _precision() -> str | None:
     """By default an accelerator rounds float32 factors to 10 bits, and no gap could be trusted."""
     # The CPU never does, and in JAX 0.12 "highest" makes its `A @ y` 18 times slower.
-    needed = None if jax.default_backend() == "cpu" else "highest"
+    needed = "highest" if on_accelerator() else None
     return jax.config.jax_default_matmul_precision or needed  # pyright: ignore
 
 

@@ -26,7 +26,8 @@ class Assessment(NamedTuple):
             matters where the gap is only quadratic in the distance to the solution.
         ambiguity: In the units of `gap`, how unclear it is which constraints are active. A small
             gap does not settle that, and derivatives depend on it.
-        verdict: `Status.infeasible` or `Status.unbounded` where the point is a ray that proves it.
+        verdict: `Status.infeasible` or `Status.unbounded` where the point is a ray that proves it,
+            and `Status.stalled` where no step can close the gap.
         violation: In the units of `gap`, how far the point is from meeting a condition that the gap
             takes for granted. Success needs this within the tolerance too.
     """

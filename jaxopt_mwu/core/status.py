@@ -12,6 +12,10 @@ class Status(eqx.Enumeration):
         "leave the choice of solver to `solve`, or use float64. A function with kinks, or without "
         "a minimum, has no certificate."
     )
+    stalled = (
+        "The point is the best of its kind, and still not certified. For matrix completion, raise "
+        "`rank`."
+    )
     diverged = (
         "The iterates are no longer finite. Check that the problem has a solution, lower the step "
         "size or leave it to the solver, or use float64."

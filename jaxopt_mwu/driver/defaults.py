@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ..core.batching import on_accelerator
 from ..core.linear_map import DenseMap
 from ..core.meshes import mesh_of
 from ..core.problem import Problem
@@ -85,7 +86,7 @@ def _game_plan(game: MatrixGame) -> Plan:
 
     # First-order steps get about the time that Newton's would take.
     stages = (Stage(solver, until=500 + short), newton)
-    windowed = exact and at_hand and short * long >= 512**2
+    windowed = exact and at_hand and short * long >= (4096 if on_accelerator() else 512) ** 2
     if windowed:
         stages = (Stage(WindowedPrimalDual(), until=1000 + 2 * short), *stages)
     lead = 0 if single else -1

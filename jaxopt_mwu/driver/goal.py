@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
 
     @property
     def is_final(self) -> Array:
-        return (self.error <= self.aim) | self.has_verdict
+        return (self.error <= self.aim) | self.has_verdict | (self.verdict == Status.stalled)
 
     def beats(self, other: "Candidate") -> Array:
         closer = (self.error <= other.error) | jnp.isnan(other.error) | self.is_final
@@ -64,6 +64,7 @@ class Candidate(NamedTuple):
 
     def status(self, valid: Array, diverged: Array) -> Status:
         status = Status.where(diverged, Status.diverged, Status.max_steps_reached)
+        status = Status.where(self.verdict == Status.stalled, self.verdict, status)
         status = Status.where(self.success, Status.converged, status)
         status = Status.where(self.has_verdict, self.verdict, status)
         return Status.where(valid, status, Status.invalid_input)

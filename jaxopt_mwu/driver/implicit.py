@@ -81,7 +81,7 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
     inner = problem.variational
     symmetric = inner is not None and settings.linear_solver is None
     solver = least_squares
-    if symmetric:
+    if inner is not None and symmetric:
         solver = symmetric_least_squares if inner.is_symmetric else indefinite_least_squares
 
     def change_of(fn: Callable[[Any], PyTree]) -> PyTree:

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..core import trees
-from ..core.batching import select, varying_like
+from ..core.batching import on_accelerator, select, varying_like
 from ..core.checks import as_positive, is_positive
 from ..core.linear_map import dot
 from .domain import Domain, first_least, for_users
@@ -133,7 +133,7 @@ def project_l1(v: Array, radius: Array, mobility: Array, nearby: Array) -> Array
 
 def _first_largest(values: Array) -> Array:
     """`argmax(abs(values))`. That is slow on a CPU, and plain extremes of blocks are fast."""
-    if len(values) <= 256 or jax.default_backend() != "cpu":
+    if len(values) <= 256 or on_accelerator():
         return jnp.argmax(abs(values))
     root = math.isqrt(len(values))
     width = next((size for size in range(root, 2 * root) if len(values) % size == 0), root)

@@ -11,9 +11,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ..core import trees
-from ..core.batching import varying_like
+from ..core.batching import on_accelerator, varying_like
 from ..core.linear_map import dot
 from .domain import SLACK, Domain, first_least, for_users
+
+_ALL_AT_ONCE = 4096
 
 
 class Simplex(Domain):
@@ -121,6 +123,8 @@ def project_simplex(v: Array, mobility: Array, nearby: Array) -> Array:
     first guess is where `nearby` is positive. The error is relative to the size of `v`, so take a
     large common offset out first.
     """
+    if on_accelerator() and len(v) <= _ALL_AT_ONCE:
+        return jnp.maximum(v - mobility * _best_threshold(v, mobility), 0)
     both = jnp.stack([v, mobility])
 
     def refit(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -132,6 +136,14 @@ def project_simplex(v: Array, mobility: Array, nearby: Array) -> Array:
     start = nearby, jnp.array(-jnp.inf, v.dtype), jnp.array(True)
     z, _, _ = lax.while_loop(lambda carry: carry[2], refit, varying_like(v[0] > 0, start))
     return jnp.maximum(z, 0)
+
+
+def _best_threshold(v: Array, mobility: Array) -> Array:
+    """Tries every support that could be the right one, since a loop would wait for the host."""
+    levels = v / mobility
+    above = levels[None, :] >= levels[:, None]
+    mass, give = (jnp.sum(jnp.where(above, a[None, :], 0), 1) for a in (v, mobility))
+    return jnp.max((mass - 1) / give)
 
 
 @project_simplex.defjvp

@@ -35,12 +35,14 @@ def chebyshev(layout: Layout, spectrum: Spectrum, x: Array, count: int | Array) 
     decay = _decay(low, high)
 
     def refreshed(x: Array, moved: Array) -> tuple[Array, Array, Array]:
-        total = Sum(x, jnp.zeros_like(x)).add(moved)
-        return *total, layout.pull(total.total) + layout.pull(total.dropped)
+        x, dropped = Sum.of(x).add(moved)
+        return x, dropped, layout.pull(x) + layout.pull(dropped)
 
     def one_round(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         x, moved, pull, move = carry
-        x, moved, pull = when(k % _REFRESH == 0, lambda: refreshed(x, moved), (x, moved, pull))
+        x, moved, pull = when(
+            k % _REFRESH == 0, lambda: refreshed(x, moved), (x, moved, pull), is_cheap=True
+        )
         faded = decay ** (2 * k).astype(x.dtype)
         momentum = jnp.where(k == 0, 0, (decay**2 + faded) / (1 + decay**2 * faded))
         move = momentum * move + (1 + momentum) * 2 / (low + high) * pull

@@ -44,7 +44,7 @@ def of_matrices(W: Any) -> tuple[np.ndarray, Any, int, Any]:
         check_shape("W", W.shape, ndim=2)
         import scipy.sparse
 
-        matrices = [scipy.sparse.csr_array(W, dtype=np.float64)]
+        matrices: list[Any] = [scipy.sparse.csr_array(W, dtype=np.float64)]
     else:
         is_stack = (W.ndim if hasattr(W, "ndim") else _depth(W)) > 2
         W = _as_floats(as_real_array("W", W, ndim=2 + is_stack))

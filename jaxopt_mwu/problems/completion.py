@@ -13,15 +13,26 @@ from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
-from ..core.checks import as_count, as_positive, as_real_array, is_positive, namespace, require
+from ..core.checks import (
+    as_count,
+    as_positive,
+    as_real_array,
+    is_eager,
+    is_positive,
+    namespace,
+    require,
+)
 from ..core.compiled import compiled
 from ..core.derivatives import differentiated_as, stop_gradient
+from ..core.linear_map import dot
 from ..core.matrices import as_floats
 from ..core.problem import Assessment, Point
+from ..core.status import Status
 from ..geometry.balls import L2Ball
 from ..geometry.domain import SLACK
 from ..geometry.low_rank import LowRank, Pattern, as_positions, is_inside
 from ..geometry.matrix_domains import TraceBall
+from ..geometry.spectral import eigenvalues, ratio_or
 from ..network.network import Network
 from ..network.sharded import on_each_device
 from .decentralized import Decentralized, check_network, mean_of
@@ -30,12 +41,12 @@ from .shares import sizes_for, split_rows
 
 
 class Share(NamedTuple):
-    """One agent's observations. `index` numbers them among all, and `weight` is 0 for padding."""
+    """One agent's observations. `numbers` counts among all, and `weight` is 0 for padding."""
 
     rows: Array
     columns: Array
     values: Array
-    index: Array
+    numbers: Array
     weight: Array
 
 
@@ -103,6 +114,13 @@ class MatrixCompletion(Decentralized):
         if rows.shape != values.shape:
             raise ValueError(f"`rows` has shape {rows.shape}, and `values` {values.shape}.")
         self.count, self.sigma = len(values), _as_sigma(loss, sigma)
+        rank = _enough(rows, columns, shape) if rank is None else as_count("rank", rank, least=1)
+        rank = min(rank, *shape)
+        require(
+            sum(shape) * rank < 2**31,
+            f"`shape` {shape} is too large: factors of rank {rank} would have over 2**31 entries. "
+            "Number the rows and columns in use from 0, or lower `rank`.",
+        )
         self.pattern = jax.tree.map(jnp.asarray, Pattern.of(rows, columns, shape))
         more = (rows[:0], columns[:0]) if watch is None else as_positions(*watch, shape)
         self.rows, self.columns = (
@@ -114,8 +132,7 @@ class MatrixCompletion(Decentralized):
         everything = Share(rows, columns, values, np.arange(self.count, dtype=np.int32), weights)  # pyright: ignore
         shares, _ = split_rows(everything, sizes_for(sizes, network.num_agents))
         radius = as_positive("radius", radius)
-        rank = _enough(shape, self.count) if rank is None else as_count("rank", rank, least=1)
-        start = _zero(shape, min(rank, *shape), radius, values)
+        start = _zero(shape, rank, radius, values)
         fn, domain = Partial(_loss_of_factors, self.sigma), L2Ball((2 * radius) ** 0.5)
         super().__init__(fn, start, shares, network, domain=domain, mesh=mesh)
 
@@ -137,7 +154,7 @@ class MatrixCompletion(Decentralized):
 
     def slopes(self, entries: Array, share: Share) -> Array:
         """The gradient of the loss on `share` in the entries."""
-        return jax.grad(lambda z: _loss(self.sigma, z[share.index], share))(entries)
+        return jax.grad(lambda z: _loss(self.sigma, z[share.numbers], share))(entries)
 
     def point_of(self, agents: LowRank) -> Point:
         in_turn = on_each_device(lambda block: lax.map(self.entries, block), self.mesh)
@@ -187,7 +204,17 @@ class MatrixCompletion(Decentralized):
         spread = self.radius * self.pattern.longest_lines(noise) + gain
         scale = self._curvature * trees.vdot(seen, seen) + gain
         ambiguity = jnp.where(gap <= 1e-5 * scale, 0, gap)
-        return Assessment(gap, scale, 4 * trees.eps(x) * spread, gap, ambiguity)
+        floor = 4 * trees.eps(x) * spread
+        is_stalled = gap > 100 * jnp.maximum(self._within_reach(x), floor)
+        verdict = Status.where(is_stalled, Status.stalled, Status.max_steps_reached)
+        return Assessment(gap, scale, floor, gap, ambiguity, verdict)
+
+    def _within_reach(self, x: LowRank) -> Array:
+        """About the most gap that moving the factors could close. A spare column makes it huge."""
+        g, factors = self.pooled.gradient(x), jnp.concatenate([x.left, x.right])
+        multiplier = jnp.maximum(-trees.vdot(g, x) / (2 * self.radius), 0)
+        least = jnp.sqrt(jnp.maximum(eigenvalues(dot(factors.T, factors))[0], 0))
+        return ratio_or(jnp.inf, self.radius * trees.norm(trees.add(g, x, multiplier)), least)
 
     def _cost(self, x: LowRank, offset: Array) -> Array:
         return self._curvature * trees.vdot(offset, offset)
@@ -219,9 +246,13 @@ def _as_sigma(loss: str, sigma: Any) -> Any:
     return None if sigma is None else as_positive("sigma", sigma)
 
 
-def _enough(shape: tuple[int, int], count: int) -> int:
+def _enough(rows: Any, columns: Any, shape: tuple[int, int]) -> int:
     """Some solution always has a rank below the first bound. The second holds in practice."""
-    return min(math.isqrt(2 * count) + 1, 2 * count // min(shape) + 16)
+    usual = 2 * len(rows) // min(shape)
+    if is_eager(rows, columns):  # k rows and k columns of k entries each can need the rank k
+        counts = (np.sort(np.unique_counts(index).counts)[::-1] for index in (rows, columns))
+        usual = max(usual, min(int(np.sum(c > np.arange(len(c)))) for c in counts))
+    return min(math.isqrt(2 * len(rows)) + 1, 8 * (usual // 8 + 2))
 
 
 def _seed_size(shape: tuple[int, ...], radius: Any) -> Any:

@@ -65,7 +65,6 @@ class Decentralized(Problem):
     pooled: Minimize  # what one agent with all the data would solve
     network: Network
     mesh: Mesh | None = eqx.field(static=True)
-    y0: None = None  # at other points, `y` holds the agents
 
     def __init__(
         self,
@@ -94,6 +93,10 @@ class Decentralized(Problem):
     @property
     def x0(self) -> PyTree:
         return self.pooled.x0
+
+    @property
+    def y0(self) -> None:
+        """At any other point, `y` holds the agents."""
 
     @property
     def data(self) -> PyTree:

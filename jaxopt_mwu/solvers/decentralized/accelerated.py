@@ -71,10 +71,9 @@ class AcceleratedTracking(GossipSolver):
                 "The noise of `batches` would defeat this solver's search and its momentum. Use "
                 "`DeFW` or `DPG`."
             )
-        steps = state.traffic.steps
+        state = _recentred(problem, state)
         if jax.tree.leaves(state.inner.memory):
-            state = _if(tailoring.is_due(problem.pooled, steps), _refitted, problem, state)
-        state = _if((steps + 1) % _RECENTRE_EVERY == 0, _recentred, problem, state)
+            state = _refitted(problem, state)
         inner, network, traffic = state
         together = _Together(problem, network, traffic, inner.memory, inner.current.correction)
         traffic = traffic.after_step(network, 2 * length(state.agents) + _SCALARS, gossips=2)
@@ -149,30 +148,30 @@ def _rate(problem: Decentralized) -> float:
     return 0.1 / math.sqrt(problem.num_agents)
 
 
-def _if(due: Array, change: Any, problem: Decentralized, state: TrackingState) -> TrackingState:
-    inner, traffic = when(due, lambda: change(problem, state), (state.inner, state.traffic))
-    return TrackingState(inner, state.network, traffic)
-
-
-def _refitted(problem: Decentralized, state: TrackingState) -> tuple[AcceleratedState, Traffic]:
+def _refitted(problem: Decentralized, state: TrackingState) -> TrackingState:
     """Fits the mirror map to the mean of the agents' curvatures, of which all take the greatest."""
+    inner, network, traffic = state
+    due = tailoring.is_due(problem.pooled, traffic.steps)
 
     def measure(agent: Minimize, x: PyTree) -> tuple[PyTree, Array]:
-        return curvature.diagonal(jax.linearize(agent.gradient, x)[1], x), tailoring.is_steep(
-            agent, x
-        )
+        hessian = jax.linearize(agent.gradient, x)[1]
+        return curvature.diagonal(hessian, x), tailoring.is_steep(agent, x)
 
-    inner, network, traffic = state
-    curvatures, is_steep = stop_gradient(problem).each(measure, stop_gradient(state.agents))
-    curvatures = jax.tree.map(lambda a: a.max(0), traffic.mix(stop_gradient(network), curvatures))
-    inner = inner.refitted(_own_geometry(problem.pooled, None), curvatures, is_steep.any())
-    return inner, traffic.charged(network, 2 * length(state.agents), gossips=2)
+    def refitted() -> AcceleratedState:
+        fixed, agents, links = stop_gradient((problem, state.agents, network))
+        curvatures, is_steep = fixed.each(measure, agents)
+        curvatures = jax.tree.map(lambda a: a.max(0), traffic.mix(links, curvatures))
+        return inner.refitted(_own_geometry(problem.pooled, None), curvatures, is_steep.any())
+
+    gossips = jnp.where(due, 2, 0)
+    traffic = traffic.charged(network, gossips * length(state.agents), gossips)
+    return TrackingState(when(due, refitted, inner), network, traffic)
 
 
-def _recentred(problem: Decentralized, state: TrackingState) -> tuple[AcceleratedState, Traffic]:
+def _recentred(problem: Decentralized, state: TrackingState) -> TrackingState:
     """Takes out the mean that rounding has given the corrections, which tracking never forgets."""
     inner, network, traffic = state
-    correction = inner.current.correction
-    bias = problem.copies(mean_of(correction))
-    current = inner.current._replace(correction=trees.sub(correction, bias))
-    return inner._replace(current=current), traffic.charged(network, length(bias), gossips=1)
+    due, old = (traffic.steps + 1) % _RECENTRE_EVERY == 0, inner.current.correction
+    new = when(due, lambda: trees.sub(old, problem.copies(mean_of(old))), old)
+    inner, gossips = inner._replace(current=inner.current._replace(correction=new)), due.astype(int)
+    return TrackingState(inner, network, traffic.charged(network, gossips * length(old), gossips))

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...core import trees
 from ...core.batching import select
@@ -38,7 +38,7 @@ class _Baseline(GossipSolver):
         return BaselineState(agents, trees.full_like(agents, 0), smoothness, traffic)
 
     def _gradients_and_size(
-        self, problem: Decentralized, state: BaselineState, agents: PyTree, share: ArrayLike = 1
+        self, problem: Decentralized, state: BaselineState, agents: PyTree, share: Array | float = 1
     ) -> tuple[PyTree, Array, Smoothness | None]:
         """The default step size is `share / L`."""
         own, smoothness = problem.gradients(agents), state.smoothness

@@ -41,7 +41,8 @@ class AcceleratedState(NamedTuple):
     @classmethod
     def first(cls, start: Probe, memory: PyTree, size: Array) -> "AcceleratedState":
         no, counts = jnp.array(False), [jnp.int32(0)] * 4
-        return cls(start, no, start, memory, size, start.value, 0 * size, *counts)
+        previous = start._replace(correction=None)
+        return cls(start, no, previous, memory, size, start.value, 0 * size, *counts)
 
     def refitted(self, geometry: Geometry, curvatures: Any, is_steep: Array) -> "AcceleratedState":
         current, mobility = self.current, tailoring.relative_mobility(curvatures)
@@ -157,7 +158,7 @@ def accelerated_step(
         end = Probe.at(geometry, tried.end.position), state.is_resting
     return AcceleratedState(
         *end,
-        previous=select(accepted, current, state.previous),
+        previous=select(accepted, current._replace(correction=None), state.previous),
         memory=state.memory,
         step_size=tried.next_size(size, accepted),
         ceiling=ceiling,

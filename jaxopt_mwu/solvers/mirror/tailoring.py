@@ -59,10 +59,17 @@ class TailoredOnSimplex(Tailored):
         def by(mirror: Mirror) -> PyTree:
             return mirror.dual(mirror.tamed(mirror.descend(block, dual, g, size, nearby)))
 
-        return either(self.is_steep, lambda: by(Entropy()), lambda: by(Euclidean(self.mobility)))
+        return either(
+            self.is_steep,
+            lambda: by(Entropy()),
+            lambda: by(Euclidean(self.mobility)),
+            is_cheap=True,
+        )
 
     def point(self, domain: Domain, position: PyTree) -> PyTree:
-        return either(self.is_steep, lambda: weights_of(domain, position), lambda: position)
+        return either(
+            self.is_steep, lambda: weights_of(domain, position), lambda: position, is_cheap=True
+        )
 
     def divergence(self, u: PyTree, x: PyTree) -> Array:
         plain = Euclidean(self.mobility).divergence(u, x)
@@ -77,6 +84,7 @@ class TailoredOnSimplex(Tailored):
             self.is_steep,
             lambda: hellinger(weights_of(domain, after), weights_of(domain, before), size),
             lambda: Euclidean(self.mobility).displacement(domain, after, before, size),
+            is_cheap=True,
         )
 
 

@@ -74,6 +74,7 @@ class RestartedPrimalDual(Solver):
             (count % REVIEW_EVERY == 0) | (count == epoch.first_step),
             lambda: self._review(*lax.stop_gradient((view, state, point))),
             (state.residuals, no, no),
+            is_cheap=True,
         )
         epoch = when(due, lambda: self._restart(problem, view, state, point, unstable), epoch)
         k = (count - epoch.first_step).astype(x_step.dtype)  # -1 at a restart
