@@ -44,11 +44,15 @@ def test_with_full_memory_a_quadratic_takes_as_many_steps_as_it_has_variables(ra
 
 @pytest.mark.parametrize("solver", [jm.GAPD(), jm.OGDA(0.05), jm.Extragradient(0.1)])
 def test_anderson_speeds_up_saddle_solvers(solver, dtype, random):
-    data = random_quadratic(random, mu=0.01)
-    problem = data.astype(dtype).problem(np.zeros(9, dtype))
-    mixed = jm.solve(problem, jm.Anderson(solver))
-    assert_allclose(np.append(mixed.x, mixed.y), data.saddle, atol=1e-2 * abs(data.saddle).max())
-    assert not jm.solve(problem, solver, max_steps=3 * mixed.num_steps, strict=False).success
+    gains = []  # in float32, that on one problem depends on how the device rounds
+    for data in (random_quadratic(random, mu=0.01) for _ in range(4)):
+        problem = data.astype(dtype).problem(np.zeros(9, dtype))
+        mixed = jm.solve(problem, jm.Anderson(solver))
+        found = np.append(mixed.x, mixed.y)
+        assert_allclose(found, data.saddle, atol=1e-2 * abs(data.saddle).max())
+        plain = jm.solve(problem, solver, max_steps=10 * mixed.num_steps, strict=False)
+        gains.append(plain.num_steps / mixed.num_steps)
+    assert np.exp(np.mean(np.log(gains))) > 3
 
 
 def test_mixes_stay_in_the_domain(random):

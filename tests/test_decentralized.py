@@ -250,6 +250,8 @@ def lasso(A=((1, 0), (0, 1)), b=(1, 1), **options):
         (lambda: jm.solve(on_simplex(CENTRES), jm.FrankWolfe()), TypeError, "Minimize"),
         (lambda: jm.solve(on_simplex(CENTRES).pooled, jm.DeFW()), TypeError, "Decentralized"),
         (lambda: jm.solve(on_simplex(CENTRES), jm.SparsifiedDeFW()), ValueError, "L1Ball"),
+        (lambda: jm.solve(lasso(), jm.Restarted(jm.DeFW())), TypeError, "decentralized"),
+        (lambda: jm.solve(lasso(), jm.Anderson(jm.DPG(0.1))), TypeError, "decentralized"),
         (lambda: lasso(b=[1, 2, 3]), ValueError, "2 rows"),
         (lambda: lasso(radius=0), ValueError, "radius"),
         (lambda: lasso(sizes=[1, 1]), ValueError, "each of the 4 agents"),

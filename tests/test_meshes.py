@@ -62,7 +62,8 @@ def test_all_solvers_and_networks_give_the_same_iterates_on_four_devices():
             (jm.Network.complete(12).pairwise(), jm.DPG(), mesh),
             (jm.Network.grid(3, 4), jm.SparsifiedDeFW(selection="random"), mesh),
             (jm.Network.star(60), jm.HardThresholding(sparsity=3, broadcast=True), mesh),
-            (ring, jm.AcceleratedTracking(), mesh),
+            (jm.Network.ring(5), jm.DeFW(), mesh),
+            (jm.Network.ring(10), jm.AcceleratedTracking(), mesh),
         ]:
             one, four = (jm.run(lasso(network, m), solver, 20) for m in (None, devices))
             np.testing.assert_allclose(four.agents, one.agents, atol=1e-5)
@@ -139,8 +140,6 @@ def test_meshes_that_cannot_work_are_refused():
         """
         import pytest
 
-        with pytest.raises(ValueError, match="4 devices.*10 agents"):
-            lasso(jm.Network.ring(10), mesh)
         with pytest.raises(TypeError, match="Mesh"):
             lasso(ring, jax.devices())
         explicit = NamedSharding(jax.make_mesh((4,), ("d",)), PartitionSpec("d"))

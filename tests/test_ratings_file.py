@@ -25,7 +25,8 @@ def test_the_usual_layouts_read_alike(text, tmp_path):
         (b"1,2,nan\n", "line 1"),
         (b"1,2,3\n4,,5\n", "line 2"),
         (b"1;2;3,5\n", "line 1"),
-        (b"user,item,rating\n", "no ratings"),
+        (b"time,user,item,rating\n9,1,2,3\n", "in that order"),
+        (b"user,item,rating\n,,\n", "no ratings"),
         ("1,2,3".encode("utf-16"), "UTF-8"),
     ],
 )

@@ -1,4 +1,4 @@
-"""One round of gossip among agents that are spread over devices, in equal consecutive blocks."""
+"""One round of gossip among agents that are spread over devices, in consecutive blocks."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -17,33 +17,42 @@ from ..core.tiles import Tiles
 from .layouts import Layout, both_ways
 
 
-def as_mesh(mesh: Any, num_agents: int) -> Mesh:
+def as_mesh(mesh: Any) -> Mesh:
     """The caller's devices, with axes on which the compiler may place what we do not."""
     if not isinstance(mesh, Mesh):
         raise TypeError(f"`mesh` must be a `jax.sharding.Mesh`; got {type(mesh).__name__}.")
-    if num_agents % mesh.size:
-        raise ValueError(
-            f"The {mesh.size} devices of `mesh` cannot share {num_agents} agents equally. Use a "
-            "number of devices that divides the number of agents."
-        )
     if jax.sharding.get_abstract_mesh().explicit_axes:
         raise explicit_axes_error()
     return Mesh(mesh.devices, mesh.axis_names)
 
 
 def spread(tree: PyTree, mesh: Mesh | None) -> PyTree:
-    """Places axis 0 of each array over the devices."""
+    """Places axis 0 of each array over the devices. Outside a step, JAX has no unequal blocks."""
     if mesh is None:
         return tree
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
+
+    def place(leaf: Array) -> Array:
+        spec = PartitionSpec(None if len(leaf) % mesh.size else mesh.axis_names)
+        return jax.device_put(leaf, NamedSharding(mesh, spec))
+
+    return jax.tree.map(place, tree)
 
 
 def on_each_device(fn: Callable[..., PyTree], mesh: Mesh | None) -> Callable[..., PyTree]:
-    """`fn` of each device's block along axis 0."""
+    """`fn` of each device's block along axis 0. Zeros fill the last blocks up."""
     if mesh is None:
         return fn
     spec = PartitionSpec(mesh.axis_names)
-    return jax.shard_map(fn, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    mapped = jax.shard_map(fn, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+
+    def padded(leaf: Array) -> Array:
+        return jnp.pad(leaf, [(0, -len(leaf) % mesh.size)] + [(0, 0)] * (leaf.ndim - 1))
+
+    def call(rows: PyTree, *more: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(rows)[0])
+        return jax.tree.map(lambda leaf: leaf[:count], mapped(*jax.tree.map(padded, (rows, *more))))
+
+    return call
 
 
 class Sharded(Layout):
@@ -67,7 +76,7 @@ class Sharded(Layout):
 
     @classmethod
     def of(cls, links: np.ndarray, size: int, mesh: Mesh) -> "Sharded":
-        devices, block = mesh.size, size // mesh.size
+        devices, block = mesh.size, -(-size // mesh.size)
         receivers, senders = both_ways(links)
         (target, row), (origin, column) = np.divmod(receivers, block), np.divmod(senders, block)
         shifts, routes, sent, arrived = (target - origin) % devices, [], [], block
@@ -94,7 +103,7 @@ class Sharded(Layout):
         return trees.replaced(self, filled=fill(self.tiles, weights[self.link_of]))
 
     def pull(self, x: Array) -> Array:
-        def of_block(plan: PyTree, x: Array) -> Array:
+        def of_block(x: Array, plan: PyTree) -> Array:
             sent, tiles, filled = jax.tree.map(lambda mine: mine[0], plan)
             arrived = [
                 lax.ppermute(x[agents], self.mesh.axis_names, route)
@@ -102,7 +111,7 @@ class Sharded(Layout):
             ]
             return tiles.product(filled, jnp.concatenate([x, *arrived]), origin=x)
 
-        return on_each_device(of_block, self.mesh)((self.sent, self.tiles, self.filled), x)
+        return on_each_device(of_block, self.mesh)(x, (self.sent, self.tiles, self.filled))
 
 
 def _by_device(

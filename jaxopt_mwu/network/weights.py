@@ -1,5 +1,7 @@
 """Mixing weights, one for each link. What is left of 1 is an agent's weight on itself."""
 
+import functools
+import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -54,7 +56,7 @@ def of_matrices(W: Any) -> tuple[np.ndarray, Any, int, Any]:
         raise ValueError(f"`W` must be square; got shape {(size, width)}.")
     valid = namespace(*matrices).asarray([_check_matrix(m) for m in matrices]).all()
     if is_eager(matrices):
-        used = np.stack(sum(matrices[1:], matrices[0]).nonzero(), 1)
+        used = np.stack(functools.reduce(operator.add, matrices).nonzero(), 1)
         links = graphs.distinct(graphs.as_edges(used, size), size)
     else:
         links = graphs.complete(size)

@@ -146,8 +146,7 @@ class MatrixCompletion(Decentralized):
         start = jnp.zeros(self.x0.shape, self.dtype)
         if self.num_agents == 1:
             return Minimize(fn, start, jax.tree.map(lambda a: a[0], self.data), domain=domain)
-        whole = Decentralized(fn, start, self.data, Network.ring(self.num_agents), domain=domain)
-        return trees.replaced(whole, network=self.network, mesh=self.mesh)
+        return Decentralized(fn, start, self.data, self.network, domain=domain, mesh=self.mesh)
 
     def entries(self, x: LowRank) -> Array:
         return x.entries(self.rows, self.columns)

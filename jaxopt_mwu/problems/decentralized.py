@@ -47,7 +47,7 @@ class Decentralized(Problem):
         data: A pytree whose arrays all have the agents on axis 0.
         network: Who talks to whom.
         domain: As for `Minimize`.
-        mesh: Devices to spread the agents over, in equal consecutive blocks.
+        mesh: Devices to spread the agents over, in consecutive blocks.
 
     The certificate is that of `Minimize` for the mean function, at the agents' mean. Success also
     needs the agents to agree: their distance from the mean, as a share of their size, must be
@@ -81,7 +81,7 @@ class Decentralized(Problem):
         check_network(network)
         data = as_arrays("data", data)
         network.check_stacked("data", data)
-        self.mesh = None if mesh is None else as_mesh(mesh, network.num_agents)
+        self.mesh = None if mesh is None else as_mesh(mesh)
         data = spread(data, self.mesh)
         _, x, fixed = as_domain_and_variables(domain, x0)
         own = Hoisted(fn, joined(x, fixed), jax.tree.map(_first_row, data))

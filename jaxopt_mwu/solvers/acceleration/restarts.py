@@ -59,7 +59,8 @@ class Restarted(Wrapper):
     of all steps have been taken since the last restart.
 
     Args:
-        solver: Any solver. One with a method `restarted` keeps what it has learned.
+        solver: One that is neither random nor decentralized. With a method `restarted` it keeps
+            what it has learned. Its default `rtol` is tightened to 1e-4.
         reduction: With `None` the gap is not computed, and only the count of steps decides.
 
     >>> solver = jm.Restarted(jm.GAPD(iterate="average"))

@@ -1,6 +1,6 @@
 """What the decentralized solvers share."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
@@ -22,6 +22,12 @@ class GossipSolver(Solver):
 
     def stats(self, state: Any) -> dict[str, Array]:
         return state.traffic.stats()
+
+    def restarted(self, problem: Any, state: Any, steps: Array) -> NoReturn:
+        raise TypeError("A restart from the agents' mean would not be decentralized.")
+
+    def coordinates(self, problem: Any, state: Any) -> NoReturn:
+        raise TypeError("Anderson mixes all agents at once, which would not be decentralized.")
 
     def first_traffic(
         self, problem: Any, key: PRNGKeyArray | None, factors: bool = False

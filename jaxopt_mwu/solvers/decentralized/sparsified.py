@@ -107,14 +107,15 @@ class SparsifiedDeFW(FrankWolfeSteps, GossipSolver):
             count = 2 + jnp.asarray(self.growth, problem.dtype) * (steps + 1).astype(problem.dtype)
         count = jnp.minimum(_whole(count, steps), length(own))
 
-        def of_agent(_: Any, g: PyTree, key: PRNGKeyArray) -> PyTree:
+        def of_agent(_: Any, g: PyTree, number: Array) -> PyTree:
             flat, unravel = ravel_pytree(g)
+            key = jax.random.fold_in(traffic.fresh_key(), number)
             is_random = self.selection == "random"
             scores = jax.random.uniform(key, flat.shape, "float32") if is_random else flat
             return unravel(largest(scores, count).astype(flat.dtype))
 
-        keys = jax.random.split(traffic.fresh_key(), problem.num_agents)
-        return jax.tree.map(lambda names: names.max(0), problem.each(of_agent, own, keys))
+        names = problem.each(of_agent, own, jnp.arange(problem.num_agents))
+        return jax.tree.map(lambda names: names.max(0), names)
 
 
 def _whole(count: Any, steps: Array) -> Array:
