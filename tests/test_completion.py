@@ -36,10 +36,11 @@ def gradient(X, values=VALUES, part=slice(None)):
 
 
 def minimum(values=VALUES, radius=RADIUS):
-    X = np.zeros(SHAPE)
-    for _ in range(600):
-        U, spectrum, V = np.linalg.svd(X - gradient(X, values), full_matrices=False)
-        X = U * l1_projection(spectrum, radius) @ V
+    X = ahead = np.zeros(SHAPE)
+    for _ in range(1500):
+        U, spectrum, V = np.linalg.svd(ahead - gradient(ahead, values), full_matrices=False)
+        X, before = U * l1_projection(spectrum, radius) @ V, X
+        ahead = X + 0.8 * (X - before)
     return X
 
 
@@ -111,10 +112,21 @@ def test_the_gaussian_loss_ignores_outliers(random):
 
 
 @slow
+def test_the_gaussian_loss_starts_near_the_values():
+    ratings = 3.5 + TRUTH / 3
+    options = {"radius": np.linalg.norm(ratings, "nuc"), "loss": "gaussian", "sigma": 0.25}
+    found = jm.solve(completion(ratings[ROWS, COLUMNS], **options))
+    assert found.value < 1e-3 and np.std(found.x.to_dense() - ratings) < 0.1
+
+
+def test_an_offset_does_not_loosen_the_tolerance():
+    inside = jm.solve(completion(VALUES + 300, radius=1.01 * np.linalg.norm(TRUTH + 300, "nuc")))
+    assert inside.value < 0.01  # that radius leaves room for an exact fit
+
+
+@slow
 def test_a_warm_start_can_grow_its_rank():
-    narrow = jm.solve(completion(radius=1.0)).x.truncated(1)
-    padded = jax.tree.map(lambda factor: np.pad(factor, ((0, 0), (0, 13))), narrow)
-    found = jm.solve(completion(), warm_start=(padded, None))
+    found = jm.solve(completion(), warm_start=jm.solve(completion(radius=1.0)).x.truncated(1))
     assert_allclose(found.x.to_dense(), minimum(), atol=1e-3)
 
 
@@ -127,11 +139,14 @@ def test_derivatives_against_differences(network, dtype, random):
         found = jm.solve(completion(values, radius=radius, network=network))
         return jnp.sum(found.x.to_dense() * dtype(weights))
 
-    in_values, in_radius = jax.grad(loss, (0, 1))(dtype(VALUES), dtype(RADIUS))
-    for slope, (change, growth) in (in_values @ direction, (direction, 0)), (in_radius, (0, 1)):
-        ends = [minimum(VALUES + h * change, RADIUS + h * growth) for h in (1e-5, -1e-5)]
-        expected = np.sum(weights * (ends[0] - ends[1])) / 2e-5
-        assert_allclose(slope, expected, rtol=5e-3 if dtype is np.float32 else 1e-5)
+    slopes = jax.jit(jax.grad(loss, (0, 1)))
+    for radius in RADIUS * np.array([1, 1.35, 1.4]):  # the larger ones fit some of the noise
+        in_values, in_radius = slopes(dtype(VALUES), dtype(radius))
+        pairs = (np.float64(in_values) @ direction, direction, 0), (in_radius, 0, 1)
+        for slope, change, growth in pairs:
+            ends = [minimum(VALUES + h * change, radius + h * growth) for h in (1e-5, -1e-5)]
+            expected = np.sum(weights * (ends[0] - ends[1])) / 2e-5
+            assert_allclose(slope, expected, rtol=5e-3 if dtype is np.float32 else 1e-5)
 
 
 @slow

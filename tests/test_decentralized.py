@@ -112,6 +112,13 @@ def test_warm_starts_and_new_values_compile_nothing(compilations):
     assert not compilations
 
 
+@slow
+def test_a_problem_can_be_an_argument_of_jit():
+    problem = on_simplex(CENTRES)
+    assert_allclose(jax.jit(jm.solve)(problem).x, [0.7, 0.3, 0], atol=1e-5)
+    assert repr(problem) == "Decentralized(x0=f32[3], num_agents=4)"
+
+
 def test_the_cost_is_counted():
     problem = LeastSquares().problem(dtype=np.float32)
     found = jm.run(problem, jm.AcceleratedTracking(), 5)

@@ -276,3 +276,10 @@ def test_float32_stays_float32_beside_float64_data(x64):
 def test_bad_input_is_refused_when_the_problem_is_built(changes, error, message):
     with pytest.raises(error, match=message):
         jm.Minimize(**{"fn": distance, "x0": np.zeros(3), "args": CENTRE} | changes)
+
+
+@pytest.mark.parametrize("start", [1e8, 1e12, 1e17])
+def test_a_far_start_does_not_loosen_the_tolerance(start):
+    centre, weights = np.float32([1, -2, 3]), np.float32([[1, 0.5, 0], [0.5, 1, 0], [0, 0.3, 1]])
+    problem = jm.Minimize(squares, np.full(3, start, "f"), (weights, weights @ centre))
+    assert_allclose(jm.solve(problem).x, centre, atol=1e-3)

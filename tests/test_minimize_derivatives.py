@@ -182,3 +182,15 @@ def test_a_large_problem_needs_no_matrix():
     program = jax.jit(jax.grad(first)).lower(centre).compile()
     assert program.memory_analysis().temp_size_in_bytes < 100 * centre.nbytes
     assert_allclose(program(centre), np.eye(1, 10**5)[0] - centre / 1000, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_a_failed_linear_solve_leaves_no_part_of_the_derivative(mode, random):
+    data = random.normal(size=(12, 8)), 5 * random.normal(size=12)
+
+    def point(radius):
+        problem = jm.Minimize(squares, np.zeros(8), data, domain=jm.L2Ball(radius))
+        return jm.solve(problem, strict=False, derivative=jm.Implicit(max_steps=0)).x
+
+    assert not mode(point)(1.0).any()

@@ -23,11 +23,12 @@ class Hoisted(eqx.Module):
 
     fn: Callable[..., Any]
     captured: list[Array]
-    signature: Any = eqx.field(static=True)
-    jaxpr: Any = eqx.field(static=True)
-    output: Any = eqx.field(static=True)
+    signature: Any = eqx.field(static=True, repr=False)
+    jaxpr: Any = eqx.field(static=True, repr=False)
+    output: Any = eqx.field(static=True, repr=False)
 
     def __init__(self, fn: Callable[..., Any], *examples: Any) -> None:
+        fn = as_pytree(fn)
         traced, static = split_static((fn, examples))
         types = tuple(None if leaf is None else jax.typeof(leaf) for leaf in traced)
         self.fn, self.signature = fn, _signature(traced, static)
@@ -45,6 +46,11 @@ class Hoisted(eqx.Module):
     def returns(self) -> Any:
         """The shapes and dtypes of the result."""
         return jax.tree.unflatten(*self.output)
+
+
+def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function is a leaf that `jax.jit` would refuse in an argument."""
+    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
 def _precision() -> str | None:

@@ -116,6 +116,10 @@ class Problem(eqx.Module):
         leaves = jax.tree.leaves(eqx.filter(self, eqx.is_inexact_array))
         return jnp.array([~jnp.isnan(leaf).any() for leaf in leaves], bool).all()
 
+    def as_start(self, x: Any, y: Any) -> Point:
+        """The caller's warm start, in the shapes of `(x0, y0)` if it can be brought to them."""
+        return x, y
+
     def with_start(self, x: PyTree, y: PyTree) -> Self:
         """The same problem, started from another point."""
         return replaced(self, x0=x, y0=y)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from ..core.batching import select
 from ..core.checks import as_count, as_nonnegative, is_eager, is_false, is_nonnegative
@@ -48,7 +48,7 @@ def solve(
     rtol: ArrayLike | None = None,
     atol: ArrayLike = 0.0,
     max_steps: ArrayLike | None = None,
-    warm_start: Solution | Point | None = None,
+    warm_start: Solution | PyTree = None,
     key: PRNGKeyArray | None = None,
     derivative: Implicit = _IMPLICIT,
     strict: bool = True,
@@ -65,7 +65,8 @@ def solve(
         rtol: By default as tight as the solver reliably reaches in the problem's dtype.
         atol: An allowance in the units of the value.
         max_steps: By default the solver's own budget.
-        warm_start: An earlier `Solution`, or a pair `(x, y)`. One that holds NaN is ignored.
+        warm_start: An earlier `Solution`, a pair `(x, y)`, or `x` if there is no `y`. One that
+            holds NaN is ignored.
         key: For a solver that draws random numbers.
         derivative: Settings for the linear solve behind the derivatives.
         strict: If true, a failure raises `SolveError`; under `jit` or `vmap` it makes that
@@ -205,9 +206,12 @@ def _variable(start: Array | None, new: Any) -> Array | None:
 def _as_point(problem: Problem, warm_start: Any) -> Point:
     if isinstance(warm_start, Solution):
         warm_start = warm_start.x, warm_start.y
-    if not isinstance(warm_start, tuple) or len(warm_start) != 2:
+    is_pair = isinstance(warm_start, tuple) and len(warm_start) == 2
+    if problem.y0 is None and not (is_pair and warm_start[1] is None):
+        warm_start = warm_start, None
+    elif not is_pair:
         raise TypeError("`warm_start` must be a `Solution` or a pair `(x, y)`.")
-    start = problem.x0, problem.y0
+    start, warm_start = (problem.x0, problem.y0), problem.as_start(*warm_start)
     try:
         point = jax.tree.map(_variable, start, warm_start, is_leaf=lambda node: node is None)
     except (ValueError, TypeError) as error:

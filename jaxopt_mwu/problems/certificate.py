@@ -107,15 +107,18 @@ def measure(problem: "Variational", x: PyTree) -> tuple[Array, PyTree, Measures]
     reach = ratio_or(0, jnp.sqrt(abs(value)), jnp.sqrt(slope))
     # A solution at the origin has no size of its own, and takes a tiny share of the start's.
     least = eps * slope * problem.outset.length / math.sqrt(trees.size(x))
-    plain = jax.tree.map(lambda g, b: eps * (abs(g) + abs(b) + least), g, bend)
-    most = jax.tree.map(lambda n: _MOST_NOISE * (n + eps * (bent + slope * reach)), plain)
+    plain = jax.tree.map(lambda g, b: eps * (abs(g) + abs(b)), g, bend)
+    most = jax.tree.map(lambda n: _MOST_NOISE * (n + eps * (least + bent + slope * reach)), plain)
 
     def measured_floor() -> Array:
         shift = jnp.maximum(eps**0.5 / 4, ratio_or(0, 8 * eps * reach, length))
         surprise = trees.sub(problem.gradient(trees.add(x, direction, shift)), g)
         surprise = jax.tree.map(abs, trees.add(surprise, exact_bend, -shift))
         noise = jax.tree.map(lambda s, cap: jnp.where(s <= cap, s, 0), surprise, most)
-        return floor_for(trees.add(plain, noise))
+        # A gradient at the origin shows that the solution is elsewhere, however far the start.
+        at_origin = trees.largest(problem.gradient(trees.scaled(x, 0)))
+        borrowed = jnp.where(at_origin > 0, jnp.minimum(least, at_origin), least)
+        return floor_for(jax.tree.map(lambda p, n: p + n + eps * borrowed, plain, noise))
 
     floor = floor_for(plain)
     floor = when(((floor < error) & (error <= floor_for(most))).any(), measured_floor, floor)

@@ -62,7 +62,8 @@ class MatrixCompletion(Decentralized):
         shape: Of the matrix.
         radius: The bound on the sum of the singular values.
         loss: Of a residual `z`. `"square"` is `z**2 / 2`. `"gaussian"` is
-            `1 - exp(-z**2 / (2 * sigma))`, which ignores outliers but is not convex.
+            `1 - exp(-z**2 / (2 * sigma))`, which ignores outliers but is not convex. It
+            starts from the median value, since from afar all values would look like outliers.
         sigma: For the Gaussian loss: about the square of the greatest residual to be believed.
         network: Each agent gets a consecutive block of the observations. By default there is one.
         sizes: Each agent's number of observations; by default they are shared evenly.
@@ -132,7 +133,7 @@ class MatrixCompletion(Decentralized):
         everything = Share(rows, columns, values, np.arange(self.count, dtype=np.int32), weights)  # pyright: ignore
         shares, _ = split_rows(everything, sizes_for(sizes, network.num_agents))
         radius = as_positive("radius", radius)
-        start = _zero(shape, rank, radius, values)
+        start = _start(shape, rank, radius, values, is_centred=self.sigma is not None)
         fn, domain = Partial(_loss_of_factors, self.sigma), L2Ball((2 * radius) ** 0.5)
         super().__init__(fn, start, shares, network, domain=domain, mesh=mesh)
 
@@ -159,6 +160,13 @@ class MatrixCompletion(Decentralized):
         in_turn = on_each_device(lambda block: lax.map(self.entries, block), self.mesh)
         return mean_of(agents), in_turn(agents)
 
+    @property
+    def variational(self) -> Minimize:
+        """Turning both factors alike changes nothing, which would make the derivative singular."""
+        stiffness = lax.stop_gradient(self._curvature * self.count / math.prod(self.x0.shape))
+        pinned = Partial(_with_turns_penalised, self.pooled.objective, stiffness)
+        return trees.replaced(self.pooled, objective=pinned)
+
     def from_variational(self, x: LowRank) -> Point:
         return x, self.copies(self.entries(x))
 
@@ -173,6 +181,15 @@ class MatrixCompletion(Decentralized):
     def is_valid(self) -> Array:
         valid = super().is_valid() & is_inside(self.rows, self.columns, self.x0.shape).all()
         return valid & (self.sigma is None or is_positive(self.sigma))
+
+    def as_start(self, x: Any, y: Any) -> Point:
+        """Factors of any width will do."""
+        if not isinstance(x, LowRank) or x.shape != self.x0.shape:
+            return x, y
+        spare = self.x0.left.shape[1] - x.left.shape[1]
+        if spare < 0:
+            return x.truncated(self.x0.left.shape[1]), y
+        return jax.tree.map(lambda factor: jnp.pad(factor, ((0, 0), (0, spare))), x), y
 
     def with_start(self, x: LowRank, y: PyTree) -> Self:
         """A column that is zero in both factors has no gradient, so each is given a trace."""
@@ -201,19 +218,25 @@ class MatrixCompletion(Decentralized):
         (gap, slopes, gain), seen = self._gap(entries), entries[: self.count]
         noise = self._curvature * abs(seen) + abs(slopes)
         spread = self.radius * self.pattern.longest_lines(noise) + gain
-        scale = self._curvature * trees.vdot(seen, seen) + gain
-        ambiguity = jnp.where(gap <= 1e-5 * scale, 0, gap)
-        floor = 4 * trees.eps(x) * spread
-        is_stalled = gap > 100 * jnp.maximum(self._within_reach(x), floor)
+        scale = self._curvature * self.count * jnp.var(seen) + gain
+        floor, (pull, reach) = 4 * trees.eps(x) * spread, self._stationarity(x)
+        # Derivatives need the pull small too. Capped, it cannot hold up a rough answer.
+        error = jnp.maximum(gap, jnp.minimum(4 * pull, 8e-6 * scale))
+        is_stalled = gap > 100 * jnp.maximum(reach, floor)
         verdict = Status.where(is_stalled, Status.stalled, Status.max_steps_reached)
-        return Assessment(gap, scale, floor, gap, ambiguity, verdict)
+        ambiguity = jnp.where(error <= 1e-5 * scale, 0, error)
+        return Assessment(gap, scale, floor, error, ambiguity, verdict)
 
-    def _within_reach(self, x: LowRank) -> Array:
-        """About the most gap that moving the factors could close. A spare column makes it huge."""
+    def _stationarity(self, x: LowRank) -> tuple[Array, Array]:
+        """What is left of the factors' gradient, in the units of the gap.
+
+        Unlike the gap, the first is linear in a column that has yet to vanish. The second is about
+        the most gap that moving the factors could close, which a spare column makes huge.
+        """
         g, factors = self.pooled.gradient(x), jnp.concatenate([x.left, x.right])
-        multiplier = jnp.maximum(-trees.vdot(g, x) / (2 * self.radius), 0)
+        left = trees.norm(trees.add(g, x, jnp.maximum(-trees.vdot(g, x) / (2 * self.radius), 0)))
         least = jnp.sqrt(jnp.maximum(eigenvalues(dot(factors.T, factors))[0], 0))
-        return ratio_or(jnp.inf, self.radius * trees.norm(trees.add(g, x, multiplier)), least)
+        return left * trees.norm(x), ratio_or(jnp.inf, self.radius * left, least)
 
     def _cost(self, x: LowRank, offset: Array) -> Array:
         return self._curvature * trees.vdot(offset, offset)
@@ -231,6 +254,14 @@ def _loss(sigma: Any, predicted: Array, share: Share) -> Array:
 
 def _loss_of_factors(sigma: Any, x: LowRank, share: Share) -> Array:
     return _loss(sigma, x.entries(share.rows, share.columns), share)
+
+
+def _with_turns_penalised(loss: Any, stiffness: Array, x: LowRank, data: Share) -> Array:
+    """The penalty and its gradient are zero at any `x`, so it only adds curvature."""
+    factors = jnp.concatenate([x.left, x.right])
+    here = lax.stop_gradient(factors)
+    overlaps = dot(here.T, factors - here)
+    return loss(x, data) + stiffness * jnp.sum((overlaps - overlaps.T) ** 2) / 8
 
 
 def _loss_of_matrix(sigma: Any, x: Array, share: Share) -> Array:
@@ -259,8 +290,14 @@ def _seed_size(shape: tuple[int, ...], radius: Any) -> Any:
 
 
 @compiled
-def _zero(shape: tuple[int, int], rank: int, radius: Any, like: Array) -> LowRank:
-    """With one factor that is not zero, so that the other has a gradient."""
-    left, right = (jnp.zeros((size, rank), like.dtype) for size in shape)
-    size = jnp.asarray(_seed_size(right.shape, radius), like.dtype)
-    return LowRank(left, size * trees.scrambled(right))
+def _start(shape: Any, rank: int, radius: Any, values: Array, is_centred: bool) -> LowRank:
+    """A constant matrix. No column of `right` is zero, so that each of `left` has a gradient."""
+    (m, n), (radius, values) = shape, lax.stop_gradient((jnp.asarray(radius, values.dtype), values))
+    size = _seed_size((n, rank), radius)
+    left, right = jnp.zeros((m, rank), values.dtype), jnp.zeros((n, rank), values.dtype)
+    right = size * trees.scrambled(right)
+    if not is_centred:
+        return LowRank(left, right)
+    level = jnp.median(values)
+    share = jnp.maximum(jnp.sqrt(abs(level) * (m / n) ** 0.5), size)
+    return LowRank(left.at[:, 0].set(level / share), right.at[:, 0].set(share))

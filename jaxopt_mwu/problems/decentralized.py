@@ -114,6 +114,10 @@ class Decentralized(Problem):
     def is_batch(self) -> bool:
         return self.pooled.is_batch
 
+    def __repr__(self) -> str:
+        shown = eqx.tree_pformat(self.x0), self.num_agents
+        return "{}(x0={}, num_agents={})".format(type(self).__name__, *shown)
+
     def each(self, fn: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
         """`fn(agent, *rows)` for all agents, where `agent` is the `Minimize` of its own data."""
         (own,) = self.pooled.fn.args  # pyright: ignore[reportFunctionMemberAccess]

@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 from ..core import trees
 from ..core.batching import select
 from ..core.derivatives import stop_gradient
+from ..core.functions import as_pytree
 from ..core.problem import Assessment, Point
 from ..geometry.domain import blocks, each_block
 from ..geometry.spectral import ratio_or
@@ -25,7 +26,7 @@ class Field(Variational):
     start_name = "`x0` or `y0`"
 
     def __init__(self, fn: Callable[[Any, Any, Any], Any], *pairs_and_args: Any) -> None:
-        super().__init__(Partial(_of_pair, fn), *pairs_and_args)
+        super().__init__(Partial(_of_pair, as_pytree(fn)), *pairs_and_args)
 
     def signed(self, tree: Point) -> Point:
         return tree[0], trees.scaled(tree[1], -1)
