@@ -131,12 +131,12 @@ def test_a_warm_start_can_grow_its_rank():
 
 
 @slow
-@pytest.mark.parametrize("network", [None, RING])
-def test_derivatives_against_differences(network, dtype, random):
+@pytest.mark.parametrize(("network", "solver"), [(RING, None), (None, jm.DeFW())])
+def test_derivatives_against_differences(network, solver, dtype, random):
     weights, direction = random.normal(size=SHAPE), random.normal(size=280)
 
     def loss(values, radius):
-        found = jm.solve(completion(values, radius=radius, network=network))
+        found = jm.solve(completion(values, radius=radius, network=network), solver)
         return jnp.sum(found.x.to_dense() * dtype(weights))
 
     slopes = jax.jit(jax.grad(loss, (0, 1)))

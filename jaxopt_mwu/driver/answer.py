@@ -16,7 +16,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from ..core.batching import varying_like
+from ..core.batching import select, varying_like
 from ..core.derivatives import jvp_in_moving, keep_custom_rules, with_derivatives_of
 from ..core.problem import Point, Problem
 from .defaults import Plan
@@ -86,6 +86,8 @@ def _fields_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
         everything = sum(jnp.sum(t) for t in jax.tree.leaves(tangents[0]) if eqx.is_array(t))
         poison = jnp.where(found.usable, 0, jnp.nan) * everything
         tangent = jax.tree.map(lambda t: t + poison.astype(t.dtype), tangent)
+    if found.refiner is not None and found.refiner.returns_refined:
+        fields = select(found.success, exact, fields)
     return with_derivatives_of(exact, fields), tangent
 
 
@@ -100,7 +102,12 @@ def _refine(problem: Problem, found: Found) -> tuple[Point, Array]:
         own, slack = stages[0].solver.stopping(problem), found.looseness
         aim = own.aim or own.rtol
         goal = Goal(*(Accuracy(jnp.maximum(level, slack)) for level in (3 * aim, aim)))
-    best = iterate(problem, stages, goal, budget, found.key).best
+    best, _, _, state, _ = iterate(problem, stages, goal, budget, found.key)
+    if steps := found.refiner.settling_steps:
+        solver = stages[0].solver
+        state = lax.fori_loop(0, steps, lambda _, state: solver.step(problem, state), state)
+        later = goal.check(problem, problem.polish(*solver.point(problem, state)))
+        best = select(found.success & later.is_clear, later, best)
     return best.point, ~found.success | best.is_clear
 
 

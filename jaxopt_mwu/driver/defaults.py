@@ -10,6 +10,7 @@ from ..core.linear_map import DenseMap
 from ..core.meshes import mesh_of
 from ..core.problem import Problem
 from ..core.solver import Solver, Stopping
+from ..problems.completion import MatrixCompletion
 from ..problems.decentralized import Decentralized
 from ..problems.matrix_game import MatrixGame
 from ..problems.minimize import Minimize
@@ -38,6 +39,10 @@ class Plan(NamedTuple):
         refining_steps: The most steps spent on sharpening a point before it is differentiated.
         refines_to_floor: Whether that goes on to the rounding floor, which a solver's aim is as
             good as. Otherwise it ends at the last stage's own aim.
+        settling_steps: Steps taken after that, where the point still creeps although rounding
+            hides it from the certificate.
+        returns_refined: Whether a differentiated `solve` returns that point too. It must where
+            many points stand for one solution, since a tangent fits only its own.
         first_suffices: The first stage nearly always does, so an eager call compiles only that.
     """
 
@@ -45,6 +50,8 @@ class Plan(NamedTuple):
     lead: int = 0
     refining_steps: int = 50_000
     refines_to_floor: bool = True
+    settling_steps: int = 0
+    returns_refined: bool = False
     first_suffices: bool = False
 
     def stopping(self, problem: Problem) -> Stopping:
@@ -62,6 +69,9 @@ def default_plan(problem: Problem) -> Plan | None:
     """`None` for a kind of problem that this package does not know."""
     if isinstance(problem, Minimize):
         return _MINIMIZE
+    if isinstance(problem, MatrixCompletion):
+        settling = 768 if problem.dtype == jnp.float32 else 0
+        return _DECENTRALIZED._replace(settling_steps=settling, returns_refined=True)
     if isinstance(problem, Decentralized):
         return _DECENTRALIZED
     if isinstance(problem, Saddle):

@@ -16,7 +16,7 @@ from ..core.derivatives import jvp_in_moving, keep_custom_rules
 from ..core.problem import Point, Problem
 from ..core.trees import replaced
 from .least_squares import indefinite_least_squares, least_squares, symmetric_least_squares
-from .tangents import Parts, symmetric_tangent, tangent_of_root
+from .tangents import symmetric_tangent, tangent_of_root
 
 
 class Implicit(eqx.Module):
@@ -87,21 +87,19 @@ def _solution_jvp(static: Any, primals: Any, tangents: Any) -> tuple[Point, Poin
     def change_of(fn: Callable[[Any], PyTree]) -> PyTree:
         return jvp_in_moving(lambda data: fn(eqx.combine(data, rest)), data, tangents[0])[1]
 
-    def checked_solve(apply: Callable[[Parts], Parts], parts: Parts) -> Parts:
-        rhs, known = parts
-        solution, found = _linear_solve(settings, lambda v: apply((v, known))[0], rhs, solver)
-        found &= trusted | (rhs == 0).all()
-        return jax.tree.map(
-            lambda a: jnp.where(found, a, jnp.nan if strict else 0), (solution, known)
-        )
+    def solve(apply: Callable[[Array], Array], rhs: Array, *known: Array) -> Array:
+        def on_first(rows: Array) -> Array:
+            return jnp.stack([apply(rows[0]), *rows[1:]])
 
-    def solve(apply: Callable[[Array], Array], rhs: Array, known: Array | None) -> Parts:
-        def on_both(parts: Parts) -> Parts:
-            return apply(parts[0]), parts[1]
+        def checked(apply: Callable[[Array], Array], rows: Array) -> Array:
+            first, found = _linear_solve(
+                settings, lambda v: apply(jnp.stack([v, *rows[1:]]))[0], rows[0], solver
+            )
+            found &= trusted | (rows[0] == 0).all()
+            return jnp.where(found, jnp.stack([first, *rows[1:]]), jnp.nan if strict else 0)
 
-        return lax.custom_linear_solve(
-            on_both, (rhs, known), checked_solve, checked_solve, symmetric
-        )
+        rows = jnp.stack([rhs, *known])
+        return lax.custom_linear_solve(on_first, rows, checked, checked, symmetric)
 
     if inner is None:
         return point, tangent_of_root(problem, point, change_of, solve)

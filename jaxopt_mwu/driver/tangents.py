@@ -16,9 +16,9 @@ from ..problems.variational import Variational
 
 # The tangent of a function of the problem.
 ChangeOf = Callable[[Callable[[Any], PyTree]], PyTree]
-# A linear solve hands on a part of the tangent that is already known, so that both fail together.
-Parts = tuple[Array, Any]
-Solve = Callable[[Callable[[Array], Array], Array, Any], Parts]
+# `solve(apply, rhs, *known)` stacks the solution on the known parts of a tangent, so that a failure
+# takes them all.
+Solve = Callable[..., Array]
 
 
 def tangent_of_root(problem: Problem, point: Point, change_of: ChangeOf, solve: Solve) -> Point:
@@ -36,7 +36,7 @@ def tangent_of_root(problem: Problem, point: Point, change_of: ChangeOf, solve: 
         # Variables that are held fixed get a row of the identity, so that LU can be used.
         return jacobian(units * v) + jnp.where(units == 0, v, 0)
 
-    return unravel(units * solve(scaled_jacobian, -push, None)[0])
+    return unravel(units * solve(scaled_jacobian, -push)[0])
 
 
 def symmetric_tangent(problem: Variational, x: PyTree, change_of: ChangeOf, solve: Solve) -> PyTree:
@@ -70,9 +70,9 @@ def symmetric_tangent(problem: Variational, x: PyTree, change_of: ChangeOf, solv
         return v - along + free(bent(along))
 
     rhs = -units * ravel_pytree(change_of(lambda problem: problem.gradient(x)))[0]
-    shift = None
+    known = ()
     if problem.has_movable_kinks:
         shift = ravel_pytree(change_of(lambda problem: problem.prox(z, mobility, x)))[0] / units
-        rhs += shift - bent(shift)
-    dz, shift = solve(lambda v: signed(system(v)), signed(free(rhs)), shift)
-    return unravel(units * (free(dz) if shift is None else shift + free(dz)))
+        rhs, known = rhs + shift - bent(shift), (shift,)
+    dz, *known = solve(lambda v: signed(system(v)), signed(free(rhs)), *known)
+    return unravel(units * sum(known, free(dz)))

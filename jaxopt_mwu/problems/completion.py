@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
+from ..core.batching import select
 from ..core.checks import (
     as_count,
     as_positive,
@@ -62,8 +63,8 @@ class MatrixCompletion(Decentralized):
         shape: Of the matrix.
         radius: The bound on the sum of the singular values.
         loss: Of a residual `z`. `"square"` is `z**2 / 2`. `"gaussian"` is
-            `1 - exp(-z**2 / (2 * sigma))`, which ignores outliers but is not convex. It
-            starts from the median value, since from afar all values would look like outliers.
+            `1 - exp(-z**2 / (2 * sigma))`, which ignores outliers but is not convex. If the
+            median value would look like an outlier from zero, it starts from there.
         sigma: For the Gaussian loss: about the square of the greatest residual to be believed.
         network: Each agent gets a consecutive block of the observations. By default there is one.
         sizes: Each agent's number of observations; by default they are shared evenly.
@@ -133,7 +134,7 @@ class MatrixCompletion(Decentralized):
         everything = Share(rows, columns, values, np.arange(self.count, dtype=np.int32), weights)  # pyright: ignore
         shares, _ = split_rows(everything, sizes_for(sizes, network.num_agents))
         radius = as_positive("radius", radius)
-        start = _start(shape, rank, radius, values, is_centred=self.sigma is not None)
+        start = _start(shape, rank, radius, values, self.sigma)
         fn, domain = Partial(_loss_of_factors, self.sigma), L2Ball((2 * radius) ** 0.5)
         super().__init__(fn, start, shares, network, domain=domain, mesh=mesh)
 
@@ -219,24 +220,18 @@ class MatrixCompletion(Decentralized):
         noise = self._curvature * abs(seen) + abs(slopes)
         spread = self.radius * self.pattern.longest_lines(noise) + gain
         scale = self._curvature * self.count * jnp.var(seen) + gain
-        floor, (pull, reach) = 4 * trees.eps(x) * spread, self._stationarity(x)
-        # Derivatives need the pull small too. Capped, it cannot hold up a rough answer.
-        error = jnp.maximum(gap, jnp.minimum(4 * pull, 8e-6 * scale))
-        is_stalled = gap > 100 * jnp.maximum(reach, floor)
+        floor = 4 * trees.eps(x) * spread
+        is_stalled = gap > 100 * jnp.maximum(self._within_reach(x), floor)
         verdict = Status.where(is_stalled, Status.stalled, Status.max_steps_reached)
-        ambiguity = jnp.where(error <= 1e-5 * scale, 0, error)
-        return Assessment(gap, scale, floor, error, ambiguity, verdict)
+        ambiguity = jnp.where(gap <= jnp.maximum(1e-5 * scale, floor), 0, gap)
+        return Assessment(gap, scale, floor, gap, ambiguity, verdict)
 
-    def _stationarity(self, x: LowRank) -> tuple[Array, Array]:
-        """What is left of the factors' gradient, in the units of the gap.
-
-        Unlike the gap, the first is linear in a column that has yet to vanish. The second is about
-        the most gap that moving the factors could close, which a spare column makes huge.
-        """
+    def _within_reach(self, x: LowRank) -> Array:
+        """About the most gap that moving the factors could close. A spare column makes it huge."""
         g, factors = self.pooled.gradient(x), jnp.concatenate([x.left, x.right])
-        left = trees.norm(trees.add(g, x, jnp.maximum(-trees.vdot(g, x) / (2 * self.radius), 0)))
+        multiplier = jnp.maximum(-trees.vdot(g, x) / (2 * self.radius), 0)
         least = jnp.sqrt(jnp.maximum(eigenvalues(dot(factors.T, factors))[0], 0))
-        return left * trees.norm(x), ratio_or(jnp.inf, self.radius * left, least)
+        return ratio_or(jnp.inf, self.radius * trees.norm(trees.add(g, x, multiplier)), least)
 
     def _cost(self, x: LowRank, offset: Array) -> Array:
         return self._curvature * trees.vdot(offset, offset)
@@ -290,14 +285,16 @@ def _seed_size(shape: tuple[int, ...], radius: Any) -> Any:
 
 
 @compiled
-def _start(shape: Any, rank: int, radius: Any, values: Array, is_centred: bool) -> LowRank:
+def _start(shape: Any, rank: int, radius: Any, values: Array, sigma: Any) -> LowRank:
     """A constant matrix. No column of `right` is zero, so that each of `left` has a gradient."""
     (m, n), (radius, values) = shape, lax.stop_gradient((jnp.asarray(radius, values.dtype), values))
     size = _seed_size((n, rank), radius)
     left, right = jnp.zeros((m, rank), values.dtype), jnp.zeros((n, rank), values.dtype)
     right = size * trees.scrambled(right)
-    if not is_centred:
+    if sigma is None:
         return LowRank(left, right)
     level = jnp.median(values)
+    is_far = 4 * level**2 > lax.stop_gradient(sigma)
     share = jnp.maximum(jnp.sqrt(abs(level) * (m / n) ** 0.5), size)
-    return LowRank(left.at[:, 0].set(level / share), right.at[:, 0].set(share))
+    centred = LowRank(left.at[:, 0].set(level / share), right.at[:, 0].set(share))
+    return select(is_far, centred, LowRank(left, right))

@@ -66,7 +66,7 @@ class Variational(Problem):
                 require(trees.is_finite(self.x0), f"{self.start_name} has a NaN or infinite entry.")
                 raise ValueError(
                     f"`fn` or its gradient is NaN or infinite at the start {self.start_name}. "
-                    "Check the data for NaN, and start where `fn` is smooth."
+                    "Check `args` or `data` for NaN, and start where `fn` is smooth."
                 )
 
     @abc.abstractmethod
