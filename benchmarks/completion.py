@@ -31,7 +31,7 @@ def completion(seed):
             values**2
         )
 
-    jm.run(problem, jm.DeFW(), steps)
+    timed(jm.run, problem, jm.DeFW(), steps)
     seconds, found = timed(jm.run, problem, jm.DeFW(), steps)
     note = f"DeFW, the mean of {steps}; peak {peak_gigabytes():.2f} GB"
     results = [row("a round", OURS, seconds / steps, loss_left(found.x), 1, note)]
@@ -68,7 +68,10 @@ def ratings(seed):
     # The authors' radius of 10,000 is for 943 x 1682, and a trace norm goes like this.
     radius = 1e4 * np.sqrt(shape[0] * shape[1] / (943 * 1682))
     watch, truth, results = (rows[held_out], columns[held_out]), values[held_out], []
-    options = {"network": jm.Network.erdos_renyi(_AGENTS, 0.19, seed), "watch": watch}
+    options = {
+        "network": jm.Network.erdos_renyi(_AGENTS, 0.19, seed).with_rounds(8),
+        "watch": watch,
+    }
     for case, noise, loss, solver in (
         ("square loss", 0, {}, jm.DeFW()),
         ("square loss, outliers", outliers, {}, jm.DeFW()),
@@ -84,6 +87,6 @@ def ratings(seed):
     return results
 
 
-_GAUSSIAN, _STEPS = {"loss": "gaussian", "sigma": 5.0}, 1000
+_GAUSSIAN, _STEPS = {"loss": "gaussian", "sigma": 5.0}, 400
 
 WORKLOADS = completion, ratings

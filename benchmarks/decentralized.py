@@ -103,7 +103,8 @@ def many_agents(seed):
             program = whole.lower(arrays).compile()
             seconds, found = [timed(program, arrays) for _ in range(2)][-1]
             memory = program.memory_analysis().temp_size_in_bytes
-            note = f"{1e6 * seconds / links:.2f} us and {memory / links:.0f} bytes a link"
+            note = f"{found.num_steps} steps; {1e6 * seconds / links:.1f} us and "
+            note += f"{memory / links:.0f} bytes a link"
             note += f"; the network took {built:.2f} s" * (call is jm.solve)
             g = (np.einsum("nr,nri->i", A @ np.float64(found.x) - b, A)) / count
             gap = (g @ found.x + 5 * np.abs(g).max()) / (
@@ -132,9 +133,9 @@ def to_accuracy(seed):
         OURS: {"AcceleratedTracking": jm.AcceleratedTracking()},
         "DeFW": {"": jm.DeFW()},
         "SparsifiedDeFW": {"": jm.SparsifiedDeFW()},
-        "DPG, tuned": {f"{k} / L": jm.DPG(float(k * unit)) for k in (0.5, 1, 1.5, 2, 3)}
-        | {f"{k} / (L sqrt(t))": jm.DPG(_schedule(float(k * unit))) for k in (4, 16, 64)},
-        "PGExtra, tuned": {f"{k} / L": jm.PGExtra(float(k * unit)) for k in (0.5, 1, 1.5, 2)},
+        "DPG, tuned": {f"{k} / L": jm.DPG(float(k * unit)) for k in (2, 3, 4, 6, 9)}
+        | {f"{k} / (L sqrt(t))": jm.DPG(_schedule(float(k * unit))) for k in (30, 100, 300)},
+        "PGExtra, tuned": {f"{k} / L": jm.PGExtra(float(k * unit)) for k in (1, 1.5, 2, 3, 5)},
     }
 
     def error(x):

@@ -270,3 +270,13 @@ def lasso(A=((1, 0), (0, 1)), b=(1, 1), **options):
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@slow
+def test_the_certificate_keeps_its_digits_with_many_agents(random):
+    A = random.standard_normal((100_000, 2, 20), "f")
+    b = A @ np.ones(20, "f") + random.standard_normal((100_000, 2), "f")
+    network, x = jm.Network.star(100_000), np.full(20, 0.25, "f")
+    problem = jm.Decentralized(squares, x, (A, b), network, domain=jm.L1Ball(5))
+    exact = np.einsum("nr,nri->i", np.float64(A) @ x - b, A) / 100_000
+    assert_allclose(problem.pooled.gradient(x), exact, rtol=5e-7)

@@ -176,6 +176,9 @@ def test_matrix_completion(name, count, dtype):
         problem = jm.MatrixCompletion(*seen, data["shape"], **options)
         found, rough = jm.solve(problem), jm.run(problem, jm.DeFW(), 200)
         assert_allclose(found.value, known["half_sse"], rtol=1e-5)
+        X, G = np.float64(found.x.to_dense()), np.zeros(data["shape"])
+        G[seen[0], seen[1]] = X[seen[0], seen[1]] - seen[2]
+        assert np.sum(G * X) + known["nuclear_norm"] * np.linalg.norm(G, 2) <= found.tolerance
         assert np.sum(found.x.svd()[1] > 0.01) == known["rank"]
         for solution, atol in (found, 1e-5), (rough, 0.005):
             errors = solution.x.predict(*unseen[:2]) - unseen[2]

@@ -1,7 +1,7 @@
 """Matrix completion over the trace-norm ball."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -13,17 +13,14 @@ from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from ..core import trees
-from ..core.batching import select
 from ..core.checks import (
     as_count,
     as_positive,
     as_real_array,
-    is_eager,
     is_positive,
     namespace,
     require,
 )
-from ..core.compiled import compiled
 from ..core.derivatives import differentiated_as, stop_gradient
 from ..core.linear_map import dot
 from ..core.matrices import as_floats
@@ -36,19 +33,11 @@ from ..geometry.matrix_domains import TraceBall
 from ..geometry.spectral import eigenvalues, ratio_or
 from ..network.network import Network
 from ..network.sharded import on_each_device
+from . import observations
 from .decentralized import Decentralized, check_network, mean_of
 from .minimize import Minimize
+from .observations import Share
 from .shares import sizes_for, split_rows
-
-
-class Share(NamedTuple):
-    """One agent's observations. `numbers` counts among all, and `weight` is 0 for padding."""
-
-    rows: Array
-    columns: Array
-    values: Array
-    numbers: Array
-    weight: Array
 
 
 class MatrixCompletion(Decentralized):
@@ -115,8 +104,12 @@ class MatrixCompletion(Decentralized):
         rows, columns = as_positions(rows, columns, shape)
         if rows.shape != values.shape:
             raise ValueError(f"`rows` has shape {rows.shape}, and `values` {values.shape}.")
-        self.count, self.sigma = len(values), _as_sigma(loss, sigma)
-        rank = _enough(rows, columns, shape) if rank is None else as_count("rank", rank, least=1)
+        self.count, self.sigma = len(values), observations.as_sigma(loss, sigma)
+        rank = (
+            observations.enough_rank(rows, columns, shape)
+            if rank is None
+            else as_count("rank", rank, least=1)
+        )
         rank = min(rank, *shape)
         require(
             sum(shape) * rank < 2**31,
@@ -134,8 +127,8 @@ class MatrixCompletion(Decentralized):
         everything = Share(rows, columns, values, np.arange(self.count, dtype=np.int32), weights)  # pyright: ignore
         shares, _ = split_rows(everything, sizes_for(sizes, network.num_agents))
         radius = as_positive("radius", radius)
-        start = _start(shape, rank, radius, values, self.sigma)
-        fn, domain = Partial(_loss_of_factors, self.sigma), L2Ball((2 * radius) ** 0.5)
+        start = observations.first_factors(shape, rank, radius, values, self.sigma)
+        fn, domain = Partial(observations.loss_of_factors, self.sigma), L2Ball((2 * radius) ** 0.5)
         super().__init__(fn, start, shares, network, domain=domain, mesh=mesh)
 
     @property
@@ -144,7 +137,7 @@ class MatrixCompletion(Decentralized):
 
     def dense(self) -> Minimize | Decentralized:
         """The same problem on a `TraceBall`, for any solver. Each agent holds a whole matrix."""
-        fn, domain = Partial(_loss_of_matrix, self.sigma), TraceBall(self.radius)
+        fn, domain = Partial(observations.loss_of_matrix, self.sigma), TraceBall(self.radius)
         start = jnp.zeros(self.x0.shape, self.dtype)
         if self.num_agents == 1:
             return Minimize(fn, start, jax.tree.map(lambda a: a[0], self.data), domain=domain)
@@ -155,7 +148,9 @@ class MatrixCompletion(Decentralized):
 
     def slopes(self, entries: Array, share: Share) -> Array:
         """The gradient of the loss on `share` in the entries."""
-        return jax.grad(lambda z: _loss(self.sigma, z[share.numbers], share))(entries)
+        return jax.grad(
+            lambda z: observations.loss_of_entries(self.sigma, z[share.numbers], share)
+        )(entries)
 
     def point_of(self, agents: LowRank) -> Point:
         in_turn = on_each_device(lambda block: lax.map(self.entries, block), self.mesh)
@@ -165,7 +160,7 @@ class MatrixCompletion(Decentralized):
     def variational(self) -> Minimize:
         """Turning both factors alike changes nothing, which would make the derivative singular."""
         stiffness = lax.stop_gradient(self._curvature * self.count / math.prod(self.x0.shape))
-        pinned = Partial(_with_turns_penalised, self.pooled.objective, stiffness)
+        pinned = Partial(observations.with_turns_penalised, self.pooled.objective, stiffness)
         return trees.replaced(self.pooled, objective=pinned)
 
     def from_variational(self, x: LowRank) -> Point:
@@ -194,7 +189,9 @@ class MatrixCompletion(Decentralized):
 
     def with_start(self, x: LowRank, y: PyTree) -> Self:
         """A column that is zero in both factors has no gradient, so each is given a trace."""
-        seed = trees.scaled(trees.scrambled(x.right, 1), _seed_size(x.right.shape, self.radius))
+        seed = trees.scaled(
+            trees.scrambled(x.right, 1), observations.seed_size(x.right.shape, self.radius)
+        )
         right = x.right + jnp.where(
             (abs(x.right) < trees.eps(x) ** 0.5 * abs(seed)).all(0, keepdims=True),
             trees.eps(x) ** 0.5 * seed,
@@ -239,62 +236,3 @@ class MatrixCompletion(Decentralized):
     @property
     def _curvature(self) -> Array:
         return jnp.asarray(1 if self.sigma is None else 1 / self.sigma, self.dtype)
-
-
-def _loss(sigma: Any, predicted: Array, share: Share) -> Array:
-    halves = (predicted - share.values) ** 2 / 2
-    losses = halves if sigma is None else -jnp.expm1(-halves / jnp.asarray(sigma, halves.dtype))
-    return jnp.sum(share.weight * losses)
-
-
-def _loss_of_factors(sigma: Any, x: LowRank, share: Share) -> Array:
-    return _loss(sigma, x.entries(share.rows, share.columns), share)
-
-
-def _with_turns_penalised(loss: Any, stiffness: Array, x: LowRank, data: Share) -> Array:
-    """The penalty and its gradient are zero at any `x`, so it only adds curvature."""
-    factors = jnp.concatenate([x.left, x.right])
-    here = lax.stop_gradient(factors)
-    overlaps = dot(here.T, factors - here)
-    return loss(x, data) + stiffness * jnp.sum((overlaps - overlaps.T) ** 2) / 8
-
-
-def _loss_of_matrix(sigma: Any, x: Array, share: Share) -> Array:
-    return _loss(sigma, x[share.rows, share.columns], share)
-
-
-def _as_sigma(loss: str, sigma: Any) -> Any:
-    if loss not in ("square", "gaussian"):
-        raise ValueError(f'`loss` must be "square" or "gaussian"; got {loss!r}.')
-    if (sigma is None) != (loss == "square"):
-        raise ValueError('`sigma` goes with `loss="gaussian"`, which needs it.')
-    return None if sigma is None else as_positive("sigma", sigma)
-
-
-def _enough(rows: Any, columns: Any, shape: tuple[int, int]) -> int:
-    """Some solution always has a rank below the first bound. The second holds in practice."""
-    usual = 2 * len(rows) // min(shape)
-    if is_eager(rows, columns):  # k rows and k columns of k entries each can need the rank k
-        counts = (np.sort(np.unique_counts(index).counts)[::-1] for index in (rows, columns))
-        usual = max(usual, min(int(np.sum(c > np.arange(len(c)))) for c in counts))
-    return min(math.isqrt(2 * len(rows)) + 1, 8 * (usual // 8 + 2))
-
-
-def _seed_size(shape: tuple[int, ...], radius: Any) -> Any:
-    return 0.1 * (lax.stop_gradient(radius) / math.prod(shape)) ** 0.5
-
-
-@compiled
-def _start(shape: Any, rank: int, radius: Any, values: Array, sigma: Any) -> LowRank:
-    """A constant matrix. No column of `right` is zero, so that each of `left` has a gradient."""
-    (m, n), (radius, values) = shape, lax.stop_gradient((jnp.asarray(radius, values.dtype), values))
-    size = _seed_size((n, rank), radius)
-    left, right = jnp.zeros((m, rank), values.dtype), jnp.zeros((n, rank), values.dtype)
-    right = size * trees.scrambled(right)
-    if sigma is None:
-        return LowRank(left, right)
-    level = jnp.median(values)
-    is_far = 4 * level**2 > lax.stop_gradient(sigma)
-    share = jnp.maximum(jnp.sqrt(abs(level) * (m / n) ** 0.5), size)
-    centred = LowRank(left.at[:, 0].set(level / share), right.at[:, 0].set(share))
-    return select(is_far, centred, LowRank(left, right))

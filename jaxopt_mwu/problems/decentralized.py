@@ -24,6 +24,8 @@ from ..network.sharded import as_mesh, on_each_device, spread
 from .minimize import Minimize
 from .variational import as_domain_and_variables, check_output
 
+_MANY = 500
+
 
 class DecentralizedSolution(Solution):
     """`x` is the agents' mean, and `stats["reals_sent"]` what an agent has sent on average.
@@ -235,7 +237,13 @@ def _first_row(leaf: Any) -> jax.ShapeDtypeStruct:
 def _mean_loss(own: Hoisted, x: PyTree, data: PyTree) -> Array:
     if not jax.tree.leaves(data):
         return own(x, data)
-    return jax.vmap(lambda row: own(x, row))(data).mean()
+    count = len(jax.tree.leaves(data)[0])
+    if count <= _MANY:
+        return jax.vmap(lambda row: own(x, row))(data).mean()
+    # One long product would add the gradients up in a row, and lose digits in float32.
+    x, rest = eqx.partition(x, eqx.is_inexact_array)
+    copies = jax.tree.map(lambda a: jnp.broadcast_to(a, (count, *a.shape)), x)
+    return jax.vmap(lambda x, row: own(eqx.combine(x, rest), row))(copies, data).mean()
 
 
 _prepared = compiled(Network.prepared)
