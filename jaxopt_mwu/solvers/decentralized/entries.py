@@ -19,7 +19,7 @@ from ...geometry.low_rank import LowRank
 from ...problems.completion import MatrixCompletion
 
 # The vertex need only be right to the order of the step size for the method to keep its rate.
-_ROUGHNESS, _MOST_CYCLES = 0.01, 8
+_ROUGHNESS, _MOST_CYCLES = 0.25, 8
 
 
 class Memory(NamedTuple):
