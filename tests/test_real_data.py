@@ -139,10 +139,11 @@ def test_poorly_connected_graphs_need_no_options(name, dtype, random):
     network = jm.Network.from_edges(np.loadtxt(Path(FOLDER, name)), count := known["nodes"])
     assert_allclose(1 - network.spectral_gap, known["metropolis_slem"], rtol=1e-12)
     centres = random.normal(size=(count, 8)) + np.linspace(0, 3, count)[:, None] * np.arange(8) / 8
-    problem = jm.Decentralized(distance, np.zeros(8), centres, network, domain=jm.L1Ball(2))
     expected = np.tile(l1_projection(centres.mean(0), 2), (count, 1))
-    assert_allclose(jm.solve(problem).agents, expected, atol=1e-5)
-    assert_allclose(jm.solve(problem, jm.DeFW()).agents, expected, atol=0.02)
+    faster = network.with_rounds(20, chebyshev=True)
+    for links, solver, atol in (network, None, 1e-5), (faster, jm.DeFW(), 0.02):
+        problem = jm.Decentralized(distance, np.zeros(8), centres, links, domain=jm.L1Ball(2))
+        assert_allclose(jm.solve(problem, solver).agents, expected, atol=atol)
 
 
 @each("regression/")

@@ -11,7 +11,7 @@ from ..core.checks import as_indices
 from ..core.linear_map import dot
 from ..core.tiles import Tiles
 from .lanczos import top_eigenvector
-from .spectral import ratio_or, thin_qr, thin_svd
+from .spectral import eigenpairs, ratio_or, thin_qr, thin_svd
 
 
 class LowRank(eqx.Module):
@@ -62,8 +62,14 @@ class Pattern(eqx.Module):
     def of(cls, rows: Any, columns: Any, shape: tuple[int, int]) -> "Pattern":
         return cls(Tiles.of(rows, columns, shape[0]), Tiles.of(columns, rows, shape[1]))
 
-    def top_pair(self, entries: Array, guess: Array, **limits: Any) -> tuple[Array, Array, Array]:
-        """The greatest singular value between its vectors, or zeros. `guess` is a left one."""
+    def top_pair(
+        self, entries: Array, guess: Array, cluster: Array | None = None, **limits: Any
+    ) -> tuple[Array, Array, Array]:
+        """The greatest singular value between its vectors, or zeros.
+
+        `guess` is a left vector. Lanczos cannot tell nearly equal values apart, so the best vector
+        is then taken from the span of its result and the columns of `cluster`.
+        """
         unit = trees.largest(entries)
         entries = ratio_or(0, entries, unit)
         by_row, by_column = self.by_row.filled(entries), self.by_column.filled(entries)
@@ -72,6 +78,11 @@ class Pattern(eqx.Module):
             return self.by_row.product(by_row, self.by_column.product(by_column, u))
 
         left = top_eigenvector(gram, guess, **limits)
+        if cluster is not None:
+            basis, _ = thin_qr(jnp.column_stack([left, cluster]))
+            images = self.by_column.product(by_column, basis)
+            left = dot(basis, eigenpairs(dot(images.T, images))[1][:, -1])
+            left /= trees.norm(left)
         right = self.by_column.product(by_column, left)
         value = trees.norm(right)
         return left, unit * value, ratio_or(0, right, value)

@@ -172,7 +172,7 @@ class MatrixCompletion(Decentralized):
             raise TypeError(f"`x` must be a `LowRank` of shape {self.x0.shape}.")
         x = jax.tree.map(lambda factor: jnp.asarray(factor, self.dtype), x)
         is_feasible = stop_gradient(x).svd()[1].sum() <= (1 + SLACK) * self.radius
-        return self.value(x), jnp.where(is_feasible, self._gap(self.entries(x))[0], jnp.inf)
+        return self.value(x), jnp.where(is_feasible, self._gap(x, self.entries(x))[0], jnp.inf)
 
     def is_valid(self) -> Array:
         valid = super().is_valid() & is_inside(self.rows, self.columns, self.x0.shape).all()
@@ -202,18 +202,19 @@ class MatrixCompletion(Decentralized):
     def with_batch(self, batch: PyTree) -> Self:
         raise TypeError("`batches` does not apply to a MatrixCompletion; use `problem.dense()`.")
 
-    def _gap(self, entries: Array) -> tuple[Array, Array, Array]:
+    def _gap(self, x: LowRank, entries: Array) -> tuple[Array, Array, Array]:
         """The gap, the slopes, and what the best vertex gains."""
         slopes = self.slopes(entries, self.data)[: self.count] / self.num_agents
-        guess, fixed = trees.scrambled(self.x0.left[:, 0]), lax.stop_gradient(slopes)
-        left, top, right = self.pattern.top_pair(fixed, guess)
+        # Near a solution, the top singular value is repeated for each direction of `x`.
+        fixed, cluster = lax.stop_gradient((slopes, x.left))
+        left, top, right = self.pattern.top_pair(fixed, trees.scrambled(cluster[:, 0]), cluster)
         vertex = (left[self.rows] * right[self.columns])[: self.count]
         gain = self.radius * differentiated_as(lambda: trees.vdot(slopes, vertex), top)
         return jnp.maximum(trees.vdot(slopes, entries[: self.count]) + gain, 0), slopes, gain
 
     def _assess_mean(self, x: LowRank) -> Assessment:
         entries = self.entries(x)
-        (gap, slopes, gain), seen = self._gap(entries), entries[: self.count]
+        (gap, slopes, gain), seen = self._gap(x, entries), entries[: self.count]
         noise = self._curvature * abs(seen) + abs(slopes)
         spread = self.radius * self.pattern.longest_lines(noise) + gain
         scale = self._curvature * self.count * jnp.var(seen) + gain
