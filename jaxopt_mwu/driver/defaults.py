@@ -39,8 +39,8 @@ class Plan(NamedTuple):
         refining_steps: The most steps spent on sharpening a point before it is differentiated.
         refines_to_floor: Whether that goes on to the rounding floor, which a solver's aim is as
             good as. Otherwise it ends at the last stage's own aim.
-        settling_steps: Steps taken after that, where the point still creeps although rounding
-            hides it from the certificate.
+        settling_steps: Steps taken after that, where the point still creeps in directions that
+            the certificate hardly sees.
         returns_refined: Whether a differentiated `solve` returns that point too. It must where
             many points stand for one solution, since a tangent fits only its own.
         first_suffices: The first stage nearly always does, so an eager call compiles only that.
@@ -70,8 +70,7 @@ def default_plan(problem: Problem) -> Plan | None:
     if isinstance(problem, Minimize):
         return _MINIMIZE
     if isinstance(problem, MatrixCompletion):
-        settling = 768 if problem.dtype == jnp.float32 else 0
-        return _DECENTRALIZED._replace(settling_steps=settling, returns_refined=True)
+        return _DECENTRALIZED._replace(settling_steps=768, returns_refined=True)
     if isinstance(problem, Decentralized):
         return _DECENTRALIZED
     if isinstance(problem, Saddle):
