@@ -82,6 +82,7 @@ def test_awkward_games_too_large_to_start_with_newton(temperature, random):
         assert_certified(A, jm.solve(jm.MatrixGame(A, temperature=temperature)), temperature)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU uses windows only from 4096 rows")
 def test_large_games_are_solved_on_a_window_or_handed_on(random):
     games = awkward_games(random, 520, 540)
     # This one is built around an equilibrium that plays every action, which no window can hold.
