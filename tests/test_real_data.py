@@ -167,7 +167,8 @@ def test_the_distributed_lasso(name, dtype):
 @pytest.mark.parametrize("count", [1, 4])
 @each("ratings/")
 def test_matrix_completion(name, count, dtype):
-    data, answers = np.load(Path(FOLDER, name)), ANSWERS[name]
+    with np.load(Path(FOLDER, name)) as file:
+        data, answers = dict(file), ANSWERS[name]
     if "nuclear_norm" not in answers:
         pytest.skip("no optimum is known")
     triples = data["row"], data["col"], data["rating"].astype(float) - answers["train_mean"]
