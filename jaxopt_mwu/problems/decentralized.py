@@ -53,7 +53,8 @@ class Decentralized(Problem):
 
     The certificate is that of `Minimize` for the mean function, at the agents' mean. Success also
     needs the agents to agree: their distance from the mean, as a share of their size, must be
-    within `rtol`. Only this check and the derivatives of `solve` look at all agents at once.
+    within `rtol`. This check and the derivatives of `solve` look at all agents at once, and do
+    not count as communication.
 
     >>> distance = lambda x, c: jnp.sum((x - c) ** 2) / 2
     >>> centres = jnp.array([[2.0, 0.0], [0.0, 1.0], [0.4, 0.2]])
